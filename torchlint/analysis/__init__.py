@@ -1,0 +1,1 @@
+"""The analysis that turns source into facts about autograd graphs."""

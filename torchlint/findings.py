@@ -1,0 +1,47 @@
+"""What a rule reports. Offsets count code points in the linted text, whose newlines are all `\\n`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, order=True)
+class Edit:
+    """Replace `text[start:end]`."""
+
+    start: int
+    end: int
+    replacement: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Edits that apply together or not at all. Two fixes may hold the same edit, such as a new import."""
+
+    message: str
+    edits: tuple[Edit, ...]
+    safe: bool
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a finding's graph comes from, when that is in the linted text."""
+
+    start: int
+    end: int
+    label: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    start: int
+    end: int
+    problem: str
+    remedy: str
+    origin: Origin | None = None
+    fix: Fix | None = None
+
+    @property
+    def message(self) -> str:
+        return f"{self.problem}; {self.remedy}" if self.remedy else self.problem

@@ -1,0 +1,1 @@
+"""The rewrites that rules offer, as edits to the source text."""
