@@ -1,0 +1,52 @@
+"""The conditions under which one file is worked on, so that a bug of ours costs that file only."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from torchlint.source.errors import FileError
+from torchlint.source.files import display_name
+
+# Enough to walk the deepest tree within the limits, and little enough for the C stack.
+_RECURSION_LIMIT = 8000
+
+
+class InternalError(FileError):
+    """A bug in torchlint."""
+
+    def __init__(self, path: Path | None, cause: str) -> None:
+        self.cause = f"internal error, which is a bug in torchlint: {cause}"
+        super().__init__(f"{display_name(path) if path else '-'}: {self.cause}")
+
+
+@contextmanager
+def contained(path: Path | None) -> Iterator[None]:
+    """Turn any crash into an `InternalError`. Also pause gc, which would spend half the time rescanning new trees."""
+    was_collecting, limit = gc.isenabled(), sys.getrecursionlimit()
+    gc.disable()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    except (FileError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in libcst's Rust parser is no Exception
+        if os.environ.get("TORCHLINT_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        raise InternalError(path, _describe(error)) from error
+    finally:
+        sys.setrecursionlimit(limit)
+        if was_collecting:
+            gc.enable()
+
+
+def _describe(error: BaseException) -> str:
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__, limit=-1)[0]
+    detail = str(error).partition("\n")[0][:200]
+    return f"{type(error).__name__}: {detail} ({os.path.basename(frame.filename)}:{frame.lineno})"

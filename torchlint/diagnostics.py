@@ -1,0 +1,33 @@
+"""Findings as the user sees them: placed in their file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchlint.findings import Fix
+from torchlint.source.positions import Span
+
+
+@dataclass(frozen=True)
+class Note:
+    label: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    problem: str
+    remedy: str
+    span: Span
+    offset: int = 0
+    """Where it starts in the document's linted text, in which the fix's edits count too."""
+    origin: Note | None = None
+    fix: Fix | None = None
+
+    @property
+    def message(self) -> str:
+        return f"{self.problem}; {self.remedy}" if self.remedy else self.problem
+
+    def is_fixable(self, *, unsafe: bool) -> bool:
+        return self.fix is not None and (self.fix.safe or unsafe)

@@ -1,0 +1,69 @@
+"""Lints one document: runs the engine, applies the selection and `noqa`, and places what is left."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchlint.config import Settings
+from torchlint.diagnostics import Diagnostic, Note
+from torchlint.findings import Finding, Fix
+from torchlint.selection import SYNTAX_ERROR
+from torchlint.source.document import Document
+from torchlint.source.edits import in_order
+from torchlint.source.errors import EditError
+from torchlint.source.noqa import Noqa
+from torchlint.source.project import Dependencies, Workspace
+
+
+@dataclass(frozen=True)
+class Linted:
+    diagnostics: list[Diagnostic]
+    dependencies: Dependencies
+
+
+def lint(
+    document: Document, path: Path | None, settings: Settings, workspace: Workspace, *, honour_noqa: bool = True
+) -> Linted:
+    """Call it inside `contained`."""
+    diagnostics = [
+        Diagnostic(SYNTAX_ERROR, unparsed.problem, unparsed.remedy, unparsed.span)
+        for unparsed in document.unparsed
+        if SYNTAX_ERROR in settings.codes and not (honour_noqa and Noqa(unparsed.span.line).silences(SYNTAX_ERROR, 0))
+    ]
+    dependencies = Dependencies()
+    if document.text.strip():
+        from torchlint import engine  # it imports libcst, which a cached run never needs
+
+        checked = engine.check(document.text, document.tree, path, workspace, settings.no_grad_decorators)
+        dependencies = checked.dependencies
+        noqa = Noqa(document.text if honour_noqa else "")
+        diagnostics += [
+            _placed(finding, document)
+            for finding in checked.findings
+            if finding.code in settings.codes and not noqa.silences(finding.code, finding.start)
+        ]
+    diagnostics.sort(key=lambda found: (found.span.cell or 0, found.span.row, found.span.column, found.code))
+    return Linted(diagnostics, dependencies)
+
+
+def _placed(finding: Finding, document: Document) -> Diagnostic:
+    origin = finding.origin
+    return Diagnostic(
+        code=finding.code,
+        problem=finding.problem,
+        remedy=finding.remedy,
+        span=document.span(finding.start, finding.end),
+        offset=finding.start,
+        origin=Note(origin.label, document.span(origin.start, origin.end)) if origin else None,
+        fix=_if_writable(finding.fix, document) if finding.fix else None,
+    )
+
+
+def _if_writable(fix: Fix, document: Document) -> Fix | None:
+    edits = in_order(fix.edits)
+    try:
+        document.file_edits(edits)
+    except EditError:
+        return None
+    return replace(fix, edits=tuple(edits))

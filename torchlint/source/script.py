@@ -1,0 +1,46 @@
+"""A plain Python file."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from torchlint.findings import Edit
+from torchlint.source.document import Document, Unparsed
+from torchlint.source.edits import narrow
+from torchlint.source.encoding import Decoded
+from torchlint.source.errors import ParseError
+from torchlint.source.limits import check_nesting, check_size
+from torchlint.source.positions import Lines, Span
+from torchlint.source.syntax import parse
+from torchlint.source.translation import UnixNewlines
+
+
+class Script(Document):
+    def __init__(self, decoded: Decoded, tree: ast.Module | None = None) -> None:
+        """Give `tree` if a host has parsed the text already."""
+        self.decoded = decoded
+        self._unix = UnixNewlines(decoded.text)
+        self.text = self._unix.text
+        self._lines = Lines(self.text)
+        self.unparsed = []
+        try:
+            if tree is None:
+                tree = parse(self.text)
+            else:
+                check_size(self.text)
+                check_nesting(self.text, tree)
+            self.tree = tree
+        except ParseError as error:
+            offset = self._lines.offset(error.row, error.column)
+            self.unparsed.append(Unparsed(error.problem, error.remedy, self.span(offset, offset)))
+            self.text, self.tree = "", None
+
+    def span(self, start: int, end: int) -> Span:
+        return self._lines.span(start, end)
+
+    def file_edits(self, edits: Sequence[Edit]) -> list[Edit]:
+        return [self._unix.edit_back(edit) for edit in narrow(self.text, edits)]
+
+    def _with_content(self, decoded: Decoded) -> Script:
+        return Script(decoded)

@@ -1,0 +1,73 @@
+"""Decides whether a text parses, and says why not."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+import warnings
+
+from torchlint.source.errors import ParseError
+from torchlint.source.limits import check_nesting, check_size
+from torchlint.source.positions import Lines
+
+# Before 3.11, `ast.parse` overflows the C stack on some tens of thousands of chained operators.
+_SAFE_FOR_AST = 20_000 if sys.version_info < (3, 11) else sys.maxsize
+
+_PYTHON_2 = re.compile(
+    r"""(?:^|[:;])\s*(?:print|exec)(?:\s+[\w"'%\[{]|["']|\s*>>)
+      | ^\s*raise\s+[\w.]+\s*,
+      | ^\s*except\s+[\w.]+\s*,\s*\w+\s*:
+      | ^[^#"']*(?:<>|`.+`|\b\d+L\b|(?<![\w.])0[0-7]{3}\b|\bur["'])""",
+    re.VERBOSE,
+)
+# What Python 3.11 to 3.14 added. libcst is asked only about these, as it also accepts mistakes that Python rejects.
+_NEWER_SYNTAX = re.compile(
+    r"""\b(?:def|class)\s+\w+\s*\[ | \btype\s+\w+\s*[=\[] | \bexcept\s*\* | \bexcept\b[^:\n(]*,
+      | (?:\[|,|:)\s*\* | (?i:\b(?:r?[ft]|[ft]r))["']""",
+    re.VERBOSE,
+)
+
+
+def parse(text: str) -> ast.Module | None:
+    """The tree of `text`, or None if its syntax is too new for this Python but libcst reads it. Raises `ParseError`."""
+    check_size(text)
+    if len(text) > _SAFE_FOR_AST:
+        check_nesting(text, None)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as invalid escapes, which are not ours to report
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        check_nesting(text, None)
+        if _is_newer_python(text, error):
+            return None
+        raise _explained(text, error) from error
+    check_nesting(text, tree)
+    return tree
+
+
+def _is_newer_python(text: str, error: Exception) -> bool:
+    if not isinstance(error, SyntaxError) or isinstance(error, IndentationError) or not _NEWER_SYNTAX.search(text):
+        return False
+    import libcst
+
+    try:
+        libcst.parse_module(text)
+    except (libcst.ParserSyntaxError, libcst.CSTValidationError, libcst.CSTLogicError, SyntaxError, ValueError):
+        return False
+    return True
+
+
+def _explained(text: str, error: Exception) -> ParseError:
+    if isinstance(error, RecursionError | MemoryError):
+        return ParseError("too deeply nested for Python's own parser", "exclude the file, or split it up")
+    if not isinstance(error, SyntaxError):
+        return ParseError(f"syntax error: {error}")
+    row, column = error.lineno or 1, error.offset or 1
+    remedy = ""
+    if isinstance(error, TabError):
+        remedy = "indent with tabs or with spaces, not both"
+    elif _PYTHON_2.search(Lines(text).line(row)[:500]):
+        remedy = "this looks like Python 2, and torchlint reads only Python 3"
+    return ParseError(f"syntax error: {error.msg.rstrip('.')}", remedy, row, column)
