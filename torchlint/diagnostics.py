@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from torchlint.findings import Fix
 from torchlint.source.positions import Span
+from torchlint.source.project import Dependencies
 
 
 @dataclass(frozen=True)
@@ -31,3 +33,15 @@ class Diagnostic:
 
     def is_fixable(self, *, unsafe: bool) -> bool:
         return self.fix is not None and (self.fix.safe or unsafe)
+
+
+@dataclass(frozen=True)
+class FileResult:
+    path: Path
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    dependencies: Dependencies = field(default_factory=Dependencies)
+    error: str | None = None
+    """Why the file could not be read, linted or written."""
+
+    def has_fix(self, *, unsafe: bool) -> bool:
+        return any(diagnostic.is_fixable(unsafe=unsafe) for diagnostic in self.diagnostics)

@@ -12,11 +12,13 @@ from torchlint.containment import InternalError, contained
 from torchlint.diagnostics import Diagnostic
 from torchlint.findings import Edit
 from torchlint.linter import Linted, lint
+from torchlint.selection import SYNTAX_ERROR
 from torchlint.source.document import Document
 from torchlint.source.edits import in_order
 from torchlint.source.errors import EditError, FileError
 from torchlint.source.files import display_name, read_file
 from torchlint.source.loading import load
+from torchlint.source.noqa import Noqa
 from torchlint.source.project import Workspace
 
 MAX_PASSES = 10
@@ -98,6 +100,19 @@ def fix_document(
         applied += chosen
         linted = lint(current, path, settings, workspace)
     return Fixed(document, current, applied, linted, error)
+
+
+def add_noqa(document: Document, path: Path | None, settings: Settings, workspace: Workspace) -> Fixed:
+    """Silence the findings with comments, which then count as `applied`. Call it inside `contained`."""
+    linted = lint(document, path, settings, workspace)
+    due = [found for found in linted.diagnostics if found.code != SYNTAX_ERROR]
+    if not due:
+        return Fixed(document, document, [], linted)
+    edited = document.edited(Noqa(document.text).additions((found.code, found.offset) for found in due))
+    if len(edited.unparsed) > len(document.unparsed):
+        error = InternalError(path, "the noqa comments would not parse, and were dropped")
+        return Fixed(document, document, [], linted, error)
+    return Fixed(document, edited, due, lint(edited, path, settings, workspace))
 
 
 def _compatible(diagnostics: list[Diagnostic]) -> tuple[list[Diagnostic], list[Edit]]:

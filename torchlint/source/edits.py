@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
-from os.path import commonprefix
 
 from torchlint.findings import Edit
 
@@ -51,7 +50,12 @@ def _changed_parts(text: str, edit: Edit) -> Iterator[Edit]:
 
 
 def _trimmed(start: int, old: str, new: str) -> Edit:
-    tail = len(commonprefix([old[::-1], new[::-1]]))
+    tail = _shared_length(old[::-1], new[::-1])
     old, new = old[: len(old) - tail], new[: len(new) - tail]
-    head = len(commonprefix([old, new]))
+    head = _shared_length(old, new)
     return Edit(start + head, start + len(old), new[head:])
+
+
+def _shared_length(one: str, other: str) -> int:
+    differences = (index for index, (left, right) in enumerate(zip(one, other, strict=False)) if left != right)
+    return next(differences, min(len(one), len(other)))

@@ -6,11 +6,12 @@ import contextlib
 import os
 import stat
 from pathlib import Path
+from typing import BinaryIO
 
 from torchlint.source.errors import FileError
 
 MAX_FILE_BYTES = 256 * 2**20
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**16
 
 
 def display_name(path: Path) -> str:
@@ -20,17 +21,21 @@ def display_name(path: Path) -> str:
 
 
 def read_file(path: Path) -> bytes:
-    chunks = []
     try:
         with open(path, "rb") as file:
-            # In chunks, since a pipe or a device has no size to check beforehand.
-            while chunk := file.read(_CHUNK_BYTES):
-                chunks.append(chunk)
-                if len(chunks) * _CHUNK_BYTES > MAX_FILE_BYTES:
-                    raise FileError(f"{display_name(path)}: cannot read: larger than {MAX_FILE_BYTES // 2**20} MiB")
+            return read_stream(file, path)
     except OSError as error:
         raise FileError(f"{display_name(path)}: cannot read: {error.strerror}") from error
-    return b"".join(chunks)
+
+
+def read_stream(stream: BinaryIO, path: Path) -> bytes:
+    """In chunks, since a pipe or a device has no size to check beforehand."""
+    data = bytearray()
+    while chunk := stream.read(_CHUNK_BYTES):
+        data += chunk
+        if len(data) > MAX_FILE_BYTES:
+            raise FileError(f"{display_name(path)}: cannot read: larger than {MAX_FILE_BYTES // 2**20} MiB")
+    return bytes(data)
 
 
 def replace_file(path: Path, *, old: bytes, new: bytes) -> None:

@@ -127,7 +127,7 @@ def _code_cells(text: str) -> Iterator[tuple[int, str]]:
         if cell.get("cell_type") != "code" or not _is_python(notebook, cell):
             continue
         source = cell.get("source")
-        lines = source if isinstance(source, list) else [source]
+        lines: list[Any] = source if isinstance(source, list) else [source]
         if not all(isinstance(line, str) for line in lines):
             raise ParseError(f"not a valid notebook: the source of cell {number} is not text")
         if any(lines):

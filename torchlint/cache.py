@@ -1,0 +1,95 @@
+"""Remembers each file's findings. Whatever goes wrong here is a miss, never an error."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torchlint.config import Settings
+from torchlint.diagnostics import Diagnostic, Note
+from torchlint.findings import Edit, Fix
+from torchlint.linter import Linted
+from torchlint.source.positions import Span
+from torchlint.source.project import Dependencies, Workspace
+
+
+def cache_folder(project_root: Path) -> Path:
+    return Path(os.environ.get("TORCHLINT_CACHE_DIR") or project_root / ".torchlint_cache")
+
+
+class Cache:
+    """One entry for each path, so the cache grows with the project and not with its history.
+
+    An entry is a seal and a JSON body. The seal covers the inputs and the body, so that one comparison rejects a stale
+    entry, a damaged one, and one that two processes wrote at once.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._program = _program_digest()
+
+    def get(self, path: Path, data: bytes, settings: Settings, workspace: Workspace) -> Linted | None:
+        try:
+            seal, _, body = self._entry(path).read_bytes().partition(b"\n")
+        except OSError:
+            return None
+        if seal != self._seal(path, data, settings, body):
+            return None
+        stored = json.loads(body)
+        dependencies = Dependencies(stored["answers"])
+        if not workspace.still_holds(dependencies):
+            return None
+        return Linted([_diagnostic(fields) for fields in stored["diagnostics"]], dependencies)
+
+    def put(self, path: Path, data: bytes, settings: Settings, linted: Linted) -> None:
+        stored = {"answers": linted.dependencies.answers, "diagnostics": [asdict(one) for one in linted.diagnostics]}
+        body = json.dumps(stored).encode()
+        entry = self._entry(path)
+        with contextlib.suppress(OSError):
+            if not entry.parent.is_dir():
+                self._create(entry.parent)
+            entry.unlink(missing_ok=True)  # never write through a link that came with a checkout
+            with entry.open("xb") as file:
+                file.write(self._seal(path, data, settings, body) + b"\n" + body)
+
+    def _create(self, entries: Path) -> None:
+        is_new = not self._folder.exists()
+        entries.mkdir(parents=True, exist_ok=True)
+        if is_new:
+            (self._folder / ".gitignore").write_text("*\n")
+
+    def _entry(self, path: Path) -> Path:
+        return self._folder / "findings" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+
+    def _seal(self, path: Path, data: bytes, settings: Settings, body: bytes) -> bytes:
+        inputs = (self._program, str(path), sorted(settings.codes), settings.no_grad_decorators, len(data))
+        return hashlib.sha256(ascii(inputs).encode() + data + body).hexdigest().encode()
+
+
+@functools.cache
+def _program_digest() -> str:
+    """Changes with torchlint's source, with Python, and with the installed libcst."""
+    digest = hashlib.sha256(sys.version.encode())
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    if (libcst := importlib.util.find_spec("libcst")) and libcst.origin:
+        files.append(Path(libcst.origin).with_name("_version.py"))
+    for file in files:
+        with contextlib.suppress(OSError):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _diagnostic(fields: dict[str, Any]) -> Diagnostic:
+    origin, fix = fields["origin"], fields["fix"]
+    fields["span"] = Span(**fields["span"])
+    fields["origin"] = origin and Note(origin["label"], Span(**origin["span"]))
+    fields["fix"] = fix and Fix(fix["message"], tuple(Edit(**edit) for edit in fix["edits"]), fix["safe"])
+    return Diagnostic(**fields)

@@ -1,0 +1,48 @@
+"""The TL codes inside flake8."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchlint.config import ConfigError, Configs
+from torchlint.containment import InternalError, contained
+from torchlint.linter import lint
+from torchlint.report.text import printable
+from torchlint.source.loading import unsaved
+from torchlint.source.project import Workspace
+from torchlint.source.script import Script
+
+# flake8 gives a plugin no other way to say that it could not check a file.
+_NOT_CHECKED = "TL000"
+
+
+@functools.cache
+def _shared() -> tuple[Configs, Workspace]:
+    return Configs(), Workspace()
+
+
+class Plugin:
+    def __init__(self, tree: ast.Module, lines: list[str], filename: str) -> None:
+        self._tree = tree
+        self._lines = lines
+        self._path = Path(os.path.abspath(filename))
+
+    def run(self) -> Iterator[tuple[int, int, str, type[Plugin]]]:
+        """Never raises, since flake8 would then drop the findings of every file."""
+        configs, workspace = _shared()
+        try:
+            settings = configs.settings(self._path)
+            with contained(self._path):
+                script = Script(unsaved("".join(self._lines)), self._tree)
+                # flake8 applies `noqa` itself, or not under `--disable-noqa`.
+                diagnostics = lint(script, self._path, settings, workspace, honour_noqa=False).diagnostics
+        except (ConfigError, InternalError) as error:
+            cause = error.cause if isinstance(error, InternalError) else str(error)
+            yield 1, 0, f"{_NOT_CHECKED} {printable(cause)}", type(self)
+            return
+        for found in diagnostics:
+            yield found.span.row, found.span.column - 1, f"{found.code} {printable(found.message)}", type(self)

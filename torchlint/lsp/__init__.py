@@ -1,0 +1,1 @@
+"""The language server: findings on unsaved text, with their fixes."""

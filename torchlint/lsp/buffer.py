@@ -1,0 +1,81 @@
+"""One version of an open file: its diagnostics, and the actions on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from lsprotocol import types
+
+from torchlint.config import Settings
+from torchlint.diagnostics import Diagnostic
+from torchlint.findings import Edit
+from torchlint.fixer import fix_document
+from torchlint.linter import lint
+from torchlint.lsp.ranges import Ranges
+from torchlint.lsp.rule_pages import page_uri
+from torchlint.selection import SYNTAX_ERROR
+from torchlint.source.loading import unsaved
+from torchlint.source.project import Workspace
+from torchlint.source.script import Script
+
+FIX_ALL = "source.fixAll.torchlint"
+
+
+class Buffer:
+    """Create and use it inside `contained`."""
+
+    def __init__(
+        self, uri: str, text: str, path: Path | None, settings: Settings, workspace: Workspace, encoding: str | None
+    ) -> None:
+        self.path = path
+        self._uri = uri
+        self._settings = settings
+        self._workspace = workspace
+        self._ranges = Ranges(text, encoding)
+        self._script = Script(unsaved(text))
+        self._found = lint(self._script, path, settings, workspace).diagnostics
+
+    def diagnostics(self) -> list[types.Diagnostic]:
+        return [self._diagnostic(found) for found in self._found]
+
+    def quick_fixes(self, wanted: types.Range) -> Iterator[types.CodeAction]:
+        """For each finding on the lines of `wanted`."""
+        for found in self._found:
+            if found.fix and found.span.row - 1 <= wanted.end.line and wanted.start.line <= found.span.end_row - 1:
+                yield types.CodeAction(
+                    title=f"{found.code}: {found.fix.message}{'' if found.fix.safe else ' (unsafe)'}",
+                    kind=types.CodeActionKind.QuickFix,
+                    diagnostics=[self._diagnostic(found)],
+                    is_preferred=found.fix.safe,
+                    edit=self._edit(self._script.file_edits(found.fix.edits)),
+                )
+
+    def fix_all(self) -> Iterator[types.CodeAction]:
+        """Only the safe fixes, since editors run this on save."""
+        if not any(found.is_fixable(unsafe=False) for found in self._found):
+            return
+        fixed = fix_document(self._script, self.path, self._settings, self._workspace, unsafe=False)
+        if fixed.error:
+            raise fixed.error
+        edit = self._edit(self._script.file_edits([Edit(0, len(self._script.text), fixed.after.text)]))
+        yield types.CodeAction(title="torchlint: apply all safe fixes", kind=FIX_ALL, edit=edit)
+
+    def _edit(self, edits: list[Edit]) -> types.WorkspaceEdit:
+        return types.WorkspaceEdit(changes={self._uri: self._ranges.text_edits(edits)})
+
+    def _diagnostic(self, found: Diagnostic) -> types.Diagnostic:
+        page = page_uri(found.code)
+        related = None
+        if found.origin:
+            location = types.Location(self._uri, self._ranges.of_span(found.origin.span))
+            related = [types.DiagnosticRelatedInformation(location, found.origin.label)]
+        return types.Diagnostic(
+            range=self._ranges.of_span(found.span),
+            message=found.message,
+            severity=types.DiagnosticSeverity.Error if found.code == SYNTAX_ERROR else types.DiagnosticSeverity.Warning,
+            code=found.code,
+            code_description=types.CodeDescription(page) if page else None,
+            source="torchlint",
+            related_information=related,
+        )

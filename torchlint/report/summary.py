@@ -1,0 +1,20 @@
+"""The closing line of a run."""
+
+from __future__ import annotations
+
+from torchlint.diagnostics import FileResult
+from torchlint.report.text import counted
+
+
+def render(results: list[FileResult], *, unsafe: bool) -> str:
+    diagnostics = [found for result in results for found in result.diagnostics]
+    linted = sum(bool(result.diagnostics) or not result.error for result in results)
+    if not diagnostics:
+        return f"No findings in {counted(linted, 'file')}." if linted else "No Python files were linted."
+    sentences = [f"{counted(len(diagnostics), 'finding')} in {counted(linted, 'file')}."]
+    fixable = sum(found.is_fixable(unsafe=unsafe) for found in diagnostics)
+    if fixable:
+        sentences.append(f"{fixable:,} can be fixed with --fix{' --unsafe-fixes' if unsafe else ''}.")
+    if held_back := sum(found.fix is not None for found in diagnostics) - fixable:
+        sentences.append(f"{held_back:,} {'more ' if fixable else ''}can be fixed with --fix --unsafe-fixes.")
+    return " ".join(sentences)
