@@ -1,0 +1,47 @@
+"""Reading tensors without taking anything from the allocator that is being measured."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from torchlint.verify.results import Array
+
+
+def read(tensor: torch.Tensor) -> Array | None:
+    """The values of `tensor`, perhaps as a view; None if it has no plain ones, as on `meta` or inside `vmap`."""
+    try:
+        if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+            return None
+        tensor = tensor.detach()
+        return _read_sparse(tensor) if tensor.is_sparse else _read_dense(tensor)
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return None
+
+
+def _read_sparse(tensor: torch.Tensor) -> Array:
+    values = _read_dense(tensor._values())
+    dense = np.zeros(tuple(tensor.shape), values.dtype)
+    np.add.at(dense, tuple(_read_dense(tensor._indices())), values)
+    return dense
+
+
+def _read_dense(tensor: torch.Tensor) -> Array:
+    if tensor.device.type != "cpu":
+        tensor = copy_to_host(tensor)
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor)
+    # `Tensor.numpy` would forbid the script to resize this storage; DLPack leaves no trace.
+    if tensor.dtype == torch.bfloat16:
+        bits = np.from_dlpack(tensor.view(torch.int16)).astype(np.int32)
+        bits <<= 16
+        return bits.view(np.float32)
+    array = np.from_dlpack(tensor)
+    return array.astype(np.float32) if tensor.dtype == torch.float16 else array
+
+
+def copy_to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """Copy the span of storage that `tensor` covers: `.cpu()` would first gather a strided one on the device."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    span = tensor.as_strided((last + 1 if tensor.numel() else 0,), (1,))
+    return span.to("cpu", copy=True).as_strided(tensor.shape, tensor.stride())

@@ -1,0 +1,89 @@
+"""The figures of a run, worked out from its timeline."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchlint.verify.job import Point
+
+CLEARLY = 0.05
+# Less than this a step is a list of scalars, such as a loss curve.
+_SMALLEST_LEAK_BYTES = 1024
+_FEWEST_STEPS_FOR_GROWTH = 4
+
+
+@dataclass(frozen=True)
+class Figures:
+    peak_bytes: int
+    allocated_bytes: int
+    graph_nodes: int
+    steps: int
+    step_unit: str
+    bytes_per_step: float
+    nodes_per_step: float
+    steps_to_fill: int | None
+    """For a leak, the step at which the peak would reach the device's capacity."""
+    curve: tuple[tuple[float, int], ...]
+    """Peak bytes over steps, with fractions for what happens inside a step."""
+
+    @classmethod
+    def of(cls, timeline: Sequence[Point], capacity_bytes: int) -> Figures:
+        last = timeline[-1] if timeline else Point(0, 0, 0, 0, 0, 0)
+        steps = _split_into_steps(timeline)
+        complete = steps[: last.optimizer_steps or last.forward_calls]
+        peak = max((point.peak_bytes for point in timeline), default=0)
+        growth = _growth([step[-1].live_bytes for step in complete])
+        is_leak = growth >= _SMALLEST_LEAK_BYTES
+        return cls(
+            peak_bytes=peak,
+            allocated_bytes=last.allocated_bytes,
+            graph_nodes=max((point.graph_nodes for point in timeline), default=0),
+            steps=len(complete),
+            step_unit=step_unit(last),
+            bytes_per_step=growth,
+            nodes_per_step=_growth([max(point.graph_nodes for point in step) for step in complete]),
+            steps_to_fill=len(complete) + max(0, int((capacity_bytes - peak) / growth)) if is_leak else None,
+            curve=tuple(
+                (number + position / len(step), point.peak_bytes)
+                for number, step in enumerate(steps)
+                for position, point in enumerate(step, 1)
+            ),
+        )
+
+    def saves_on(self, before: Figures) -> bool:
+        return (
+            self.peak_bytes < before.peak_bytes * (1 - CLEARLY)
+            or self.allocated_bytes < before.allocated_bytes * (1 - CLEARLY)
+            or self.graph_nodes < before.graph_nodes * (1 - CLEARLY)
+        )
+
+    def costs_more_than(self, before: Figures) -> bool:
+        return self.peak_bytes > before.peak_bytes * (1 + CLEARLY)
+
+
+def step_unit(point: Point) -> str:
+    return "optimizer step" if point.optimizer_steps else "forward call"
+
+
+def _split_into_steps(timeline: Sequence[Point]) -> list[list[Point]]:
+    """Each step ends with the point that completes it; whatever follows the last step comes as one more."""
+    by_optimizer = bool(timeline) and timeline[-1].optimizer_steps > 0
+    steps: list[list[Point]] = [[]]
+    for point in timeline:
+        steps[-1].append(point)
+        if (point.optimizer_steps if by_optimizer else point.forward_calls) >= len(steps):
+            steps.append([])
+    return [step for step in steps if step]
+
+
+def _growth(values: Sequence[int]) -> float:
+    """How fast the high-water mark rises, if it does so in both halves of the run.
+
+    The first step builds the optimizer's state, and what is let go after each epoch fills nothing.
+    """
+    if len(values) < _FEWEST_STEPS_FOR_GROWTH:
+        return 0
+    middle, last = len(values) // 2, len(values) - 1
+    start, halfway, end = (max(values[: index + 1]) for index in (1, middle, last))
+    return max(0, min((halfway - start) / (middle - 1), (end - halfway) / (last - middle)))

@@ -1,0 +1,1 @@
+"""The ways in which the verifier shows its outcomes."""
