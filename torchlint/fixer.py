@@ -77,7 +77,7 @@ def fix_document(
     """Call it inside `contained`."""
     current = document
     applied: list[Diagnostic] = []
-    linted = lint(current, path, settings, workspace)
+    linted = first = lint(current, path, settings, workspace)
     error: FileError | None = None
     for passes_left in range(MAX_PASSES, -1, -1):
         due = [found for found in linted.diagnostics if found.is_fixable(unsafe=unsafe) and (not only or only(found))]
@@ -87,7 +87,7 @@ def fix_document(
         codes = ", ".join(sorted({found.code for found in chosen}))
         if not passes_left:
             error = InternalError(path, f"the fix of {codes} still applies after {MAX_PASSES} passes")
-            break
+            return Fixed(document, document, [], first, error)
         try:
             edited = current.edited(edits)
         except EditError as cause:

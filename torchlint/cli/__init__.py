@@ -19,7 +19,8 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = import_module(f"{__name__}.{arguments[0]}").main(arguments[1:])
-        sys.stdout.flush()
+        if not sys.stdout.closed:  # the server closes it
+            sys.stdout.flush()
     except KeyboardInterrupt:
         _last_words("interrupted")
         return 130

@@ -91,6 +91,8 @@ class _Level:
     chain: int = 0
     inner: int = 0
     deepest: int = 0
+    in_target: bool = False
+    """Between `for` and `in`, where a comma does not end the chain."""
 
     def end_item(self) -> int:
         self.deepest = max(self.deepest, self.chain + self.inner)
@@ -104,6 +106,7 @@ def _check_expressions(text: str, start: int, end: int) -> None:
     for token in TOKEN.finditer(text, start, end):
         kind, level = token.lastgroup, levels[-1]
         if kind == "word":
+            level.in_target = token[0] == "for" or (level.in_target and token[0] != "in")
             if token[0] not in _CHAINING_WORDS:
                 continue
             level.chain += 1
@@ -123,7 +126,7 @@ def _check_expressions(text: str, start: int, end: int) -> None:
             levels.pop()
             levels[-1].inner = max(levels[-1].inner, level.end_item())
             level = levels[-1]
-        elif kind == "separator" or (kind == "newline" and len(levels) == 1):
+        elif (kind == "separator" and not level.in_target) or (kind == "newline" and len(levels) == 1):
             level.end_item()
         if level.chain + level.inner > MAX_CHAIN:
             raise _refusal(text, token.start(), f"over {MAX_CHAIN} operations chained in one expression")

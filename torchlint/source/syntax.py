@@ -27,6 +27,7 @@ _NEWER_SYNTAX = re.compile(
       | (?:\[|,|:)\s*\* | (?i:\b(?:r?[ft]|[ft]r))["']""",
     re.VERBOSE,
 )
+_STUMBLES = ("invalid syntax", "expected '('", "f-string", "multiple exception types")
 
 
 def parse(text: str) -> ast.Module | None:
@@ -40,23 +41,33 @@ def parse(text: str) -> ast.Module | None:
             tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         check_nesting(text, None)
-        if _is_newer_python(text, error):
+        if isinstance(error, SyntaxError) and _may_be_newer_python(text, error):
+            _parse_with_libcst(text, error)
             return None
         raise _explained(text, error) from error
     check_nesting(text, tree)
     return tree
 
 
-def _is_newer_python(text: str, error: Exception) -> bool:
-    if not isinstance(error, SyntaxError) or isinstance(error, IndentationError) or not _NEWER_SYNTAX.search(text):
-        return False
+def _may_be_newer_python(text: str, error: SyntaxError) -> bool:
+    is_wrong_in_every_version = isinstance(error, IndentationError) or error.msg.startswith("(unicode error)")
+    return not is_wrong_in_every_version and _NEWER_SYNTAX.search(text) is not None
+
+
+def _parse_with_libcst(text: str, first_error: SyntaxError) -> None:
     import libcst
 
     try:
         libcst.parse_module(text)
-    except (libcst.ParserSyntaxError, libcst.CSTValidationError, libcst.CSTLogicError, SyntaxError, ValueError):
-        return False
-    return True
+    except libcst.ParserSyntaxError as error:
+        # Python explains better, unless it only stumbled over newer syntax on the way to the real mistake.
+        row = first_error.lineno or 1
+        stumbled = first_error.msg.startswith(_STUMBLES) and _NEWER_SYNTAX.search(Lines(text).line(row))
+        if stumbled and error.raw_line > row + 1:
+            raise ParseError("syntax error: invalid syntax, here or just before", "", error.raw_line) from error
+        raise _explained(text, first_error) from error
+    except (libcst.CSTValidationError, libcst.CSTLogicError, SyntaxError, ValueError) as error:
+        raise _explained(text, first_error) from error
 
 
 def _explained(text: str, error: Exception) -> ParseError:

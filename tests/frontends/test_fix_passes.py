@@ -1,0 +1,87 @@
+import re
+
+import pytest
+from samples import LEAK, LEAK_FIXED, notebook
+
+from torchlint.findings import Edit, Finding, Fix
+from torchlint.fixer import fix_file
+
+
+def rewrites(pattern, replacement, *shared):
+    return lambda text: [
+        Finding(
+            "TL101", *found.span(), "problem", "", fix=Fix("fix", (Edit(*found.span(), replacement), *shared), True)
+        )
+        for found in re.finditer(pattern, text)
+    ]
+
+
+def test_fix_file_writes_nothing_and_takes_a_filter(project):
+    script = project.write("train.py", LEAK)
+    fixed = fix_file(script, unsafe=False)
+    assert (fixed.fixed.decode(), [found.code for found in fixed.applied]) == (LEAK_FIXED, ["TL101"])
+    assert fix_file(script, unsafe=True, only=lambda found: found not in fixed.applied).fixed == script.read_bytes()
+    assert script.read_text() == LEAK
+
+
+def test_an_edit_that_two_fixes_share_applies_once(project, engine_finds):
+    engine_finds(rewrites("old", "new", Edit(0, 0, "import torch\n")))
+    fixed = fix_file(project.write("a.py", "a = old\nb = old\n"), unsafe=False)
+    assert fixed.fixed == b"import torch\na = new\nb = new\n"
+
+
+def test_an_overlapping_fix_waits_for_the_next_pass(project, engine_finds):
+    engine_finds(lambda text: rewrites(r"f\(old\)", "g(1, old)")(text) + rewrites("old", "new")(text))
+    fixed = fix_file(project.write("a.py", "a = f(old)\n"), unsafe=False)
+    assert (fixed.fixed, len(fixed.applied)) == (b"a = g(1, new)\n", 2)
+
+
+def test_a_pass_that_does_not_parse_is_dropped_and_owned_up_to(project, engine_finds):
+    engine_finds(rewrites("old", "("))
+    script = project.write("a.py", "a = old\n")
+    run = project.run("--fix")
+    assert (run.status, script.read_text()) == (2, "a = old\n")
+    assert "a.py: internal error, which is a bug in torchlint: the fix of TL101 would not parse" in run.err
+
+
+def test_a_fix_that_never_settles_is_not_written(project, engine_finds):
+    engine_finds(rewrites("old", "(old)"))
+    script = project.write("a.py", "a = old\n")
+    run = project.run("--fix")
+    assert (run.status, script.read_text()) == (2, "a = old\n")
+    assert "still applies after 10 passes" in run.err
+
+
+def test_a_change_made_while_fixing_is_kept(project, engine_finds):
+    script = project.write("a.py", "a = old\n")
+
+    def findings_of(text):
+        if "new" in text:
+            script.write_text("a = 'typed meanwhile'\n")
+        return rewrites("old", "new")(text)
+
+    engine_finds(findings_of)
+    assert "changed since it was read" in project.run("--fix").err
+    assert script.read_text() == "a = 'typed meanwhile'\n"
+
+
+def test_a_fix_that_spans_cells_is_not_offered(project, engine_finds):
+    engine_finds(rewrites(r"first\s+second", "both"))
+    project.write("n.ipynb", notebook("first", "second"))
+    assert [(item["cell"], item["fix"]) for item in project.json()] == [(2, None)]
+
+
+@pytest.mark.parametrize("crash", [KeyError("x"), RecursionError("deep"), MemoryError()])
+def test_a_crash_costs_one_file(project, engine_finds, crash):
+    def findings_of(text):
+        if "unlucky" in text:
+            raise crash
+        return rewrites("old", "new")(text)
+
+    engine_finds(findings_of)
+    project.write("a.py", "unlucky = old\n")
+    other = project.write("b.py", "b = old\n")
+    run = project.run("--fix")
+    assert (run.status, other.read_text()) == (2, "b = new\n")
+    assert f"a.py: internal error, which is a bug in torchlint: {type(crash).__name__}" in run.err
+    assert "Traceback" not in run.err
