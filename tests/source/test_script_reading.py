@@ -28,6 +28,7 @@ def replaced(data, old, new):
         (b"x = 1\nprint 'loss', x\n", 2, "Python 2"),
         (b"raise ValueError, 'no'\n", 1, "Python 2"),
         (b"x = f''\npath = 'C:\\Users'\n", 2, "unicode error"),
+        (b"crc = crc32('') & 0xffffffffL\n", 1, "Python 2"),
         (b"mode = 0755\n", 1, "Python 2"),
         (b"if x:\n        a = 1\n\tb = 2\n", 3, "tabs or with spaces"),
         (b"\x7fELF\x02\x01\x00\x00", 1, "binary"),

@@ -15,10 +15,10 @@ from torchlint.source.positions import Lines
 _SAFE_FOR_AST = 20_000 if sys.version_info < (3, 11) else sys.maxsize
 
 _PYTHON_2 = re.compile(
-    r"""(?:^|[:;])\s*(?:print|exec)(?:\s+[\w"'%\[{]|["']|\s*>>)
-      | ^\s*raise\s+[\w.]+\s*,
-      | ^\s*except\s+[\w.]+\s*,\s*\w+\s*:
-      | ^[^#"']*(?:<>|`.+`|\b\d+L\b|(?<![\w.])0[0-7]{3}\b|\bur["'])""",
+    r"""(?:^|[:;])\s*(?:(?:print|exec)(?:\s+[\w"'%\[{]|["']|\s*>>) | raise\s+[\w.]+(?:\[\d\])?\s*,)
+      | ^\s*except\s*(?:[\w.]+|\(.*\))\s*,\s*\(?\w+
+      | ^\s*def\s+\w+\((?:\w+,\s*)*\(\w+,
+      | ^(?:[^#"']|"[^"]*"|'[^']*')*(?:<>|`.+`|\b(?:\d+|0x[\da-fA-F]+)L\b|(?<![\w.])0[0-7]{3,}\b|\bur["'])""",
     re.VERBOSE,
 )
 # What Python 3.11 to 3.14 added. libcst is asked only about these, as it also accepts mistakes that Python rejects.
@@ -27,7 +27,7 @@ _NEWER_SYNTAX = re.compile(
       | (?:\[|,|:)\s*\* | (?i:\b(?:r?[ft]|[ft]r))["']""",
     re.VERBOSE,
 )
-_STUMBLES = ("invalid syntax", "expected '('", "f-string", "multiple exception types")
+_STUMBLES = ("invalid syntax", "expected '('", "f-string")
 
 
 def parse(text: str) -> ast.Module | None:
@@ -62,7 +62,8 @@ def _parse_with_libcst(text: str, first_error: SyntaxError) -> None:
     except libcst.ParserSyntaxError as error:
         # Python explains better, unless it only stumbled over newer syntax on the way to the real mistake.
         row = first_error.lineno or 1
-        stumbled = first_error.msg.startswith(_STUMBLES) and _NEWER_SYNTAX.search(Lines(text).line(row))
+        line = Lines(text).line(row)
+        stumbled = first_error.msg.startswith(_STUMBLES) and _NEWER_SYNTAX.search(line) and not _is_python_2(line)
         if stumbled and error.raw_line > row + 1:
             raise ParseError("syntax error: invalid syntax, here or just before", "", error.raw_line) from error
         raise _explained(text, first_error) from error
@@ -79,6 +80,10 @@ def _explained(text: str, error: Exception) -> ParseError:
     remedy = ""
     if isinstance(error, TabError):
         remedy = "indent with tabs or with spaces, not both"
-    elif _PYTHON_2.search(Lines(text).line(row)[:500]):
+    elif _is_python_2(Lines(text).line(row)):
         remedy = "this looks like Python 2, and torchlint reads only Python 3"
     return ParseError(f"syntax error: {error.msg.rstrip('.')}", remedy, row, column)
+
+
+def _is_python_2(line: str) -> bool:
+    return _PYTHON_2.search(line[:500]) is not None
