@@ -17,6 +17,7 @@ from torchlint.verify.repairs import Repair
 from torchlint.verify.report import json, text
 from torchlint.verify.report.progress import StatusLine
 from torchlint.verify.runner import Runner
+from torchlint.verify.scripts import expects_change
 from torchlint.verify.trial import Options
 from torchlint.verify.verifier import Verifier, writable
 from torchlint.verify.words import counted
@@ -59,7 +60,11 @@ def run(request: Request) -> int:
         print(f"torchlint: {request.plot} was not written: no script ran on both sides", file=sys.stderr)
     if not is_all_written:
         return 2
-    return int(any(outcome.verdict.is_bad for outcome in outcomes))
+    return int(any(map(_fails, outcomes)))
+
+
+def _fails(outcome: Outcome) -> bool:
+    return outcome.verdict.is_bad and not (outcome.is_meant and expects_change(outcome.script))
 
 
 def _verify_all(request: Request, runner: Runner, verifier: Verifier) -> list[Outcome]:

@@ -41,6 +41,11 @@ def first_difference(before: Run, after: Run) -> Difference | None:
     return next(_differences(before, after), None)
 
 
+def has_results(run: Run) -> bool:
+    paths = run.folder.step_results, run.folder.final_results
+    return any(isinstance(record, Result) for path in paths for record in read_records(path))
+
+
 def comparable_steps(before: Run, after: Run) -> int:
     ends = [run.timeline[-1] for run in (before, after) if run.timeline]
     if len(ends) < 2:

@@ -11,6 +11,7 @@ CLEARLY = 0.05
 # Less than this a step is a list of scalars, such as a loss curve.
 _SMALLEST_LEAK_BYTES = 1024
 _FEWEST_STEPS_FOR_GROWTH = 4
+_MOST_STEPS_IN_DETAIL = 10
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Figures:
     steps_to_fill: int | None
     """For a leak, the step at which the peak would reach the device's capacity."""
     curve: tuple[tuple[float, int], ...]
-    """Peak bytes over steps, with fractions for what happens inside a step."""
+    """Peak bytes over steps. A short run has fractions too, for what happens inside a step."""
 
     @classmethod
     def of(cls, timeline: Sequence[Point], capacity_bytes: int) -> Figures:
@@ -44,11 +45,7 @@ class Figures:
             bytes_per_step=growth,
             nodes_per_step=_growth([max(point.graph_nodes for point in step) for step in complete]),
             steps_to_fill=len(complete) + max(0, int((capacity_bytes - peak) / growth)) if is_leak else None,
-            curve=tuple(
-                (number + position / len(step), point.peak_bytes)
-                for number, step in enumerate(steps)
-                for position, point in enumerate(step, 1)
-            ),
+            curve=_curve(steps),
         )
 
     def saves_on(self, before: Figures) -> bool:
@@ -75,6 +72,16 @@ def _split_into_steps(timeline: Sequence[Point]) -> list[list[Point]]:
         if (point.optimizer_steps if by_optimizer else point.forward_calls) >= len(steps):
             steps.append([])
     return [step for step in steps if step]
+
+
+def _curve(steps: Sequence[Sequence[Point]]) -> tuple[tuple[float, int], ...]:
+    if len(steps) > _MOST_STEPS_IN_DETAIL:
+        return tuple((number, max(point.peak_bytes for point in step)) for number, step in enumerate(steps, 1))
+    return tuple(
+        (number + position / len(step), point.peak_bytes)
+        for number, step in enumerate(steps)
+        for position, point in enumerate(step, 1)
+    )
 
 
 def _growth(values: Sequence[int]) -> float:

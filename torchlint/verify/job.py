@@ -9,6 +9,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 Line = tuple[Path, int]
 
 
@@ -42,6 +44,10 @@ class Device:
     name: str
     capacity_bytes: int
     torch_version: str
+
+    @classmethod
+    def cpu(cls, torch_version: str) -> Device:
+        return cls("cpu", "CPU", psutil.virtual_memory().total, torch_version)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Outcome:
     after: Figures | None = None
     difference: Difference | None = None
     compared_steps: int = 0
+    has_evidence: bool = True
+    """False if the runs agree only because there was nothing to compare."""
     original_out_of_memory: bool = False
     repeatable: bool = True
     """False if a second run of the original was needed, and differed from the first."""

@@ -41,8 +41,8 @@ def first_printed_difference(before: Run, after: Run, repeat: Run | None = None)
     return None
 
 
-def prints_as_many_numbers(before: Run, after: Run) -> bool:
-    return sum(1 for _ in _numbers(before)) == sum(1 for _ in _numbers(after))
+def count_printed_numbers(run: Run) -> int:
+    return sum(1 for _ in _numbers(run))
 
 
 def _numbers(run: Run) -> Iterator[_Number]:

@@ -54,7 +54,7 @@ class Runner:
     """A context manager. The server starts on entry, so that torch loads while the caller lints."""
 
     def __init__(self, wanted_device: str | None = None) -> None:
-        self._wanted_device = wanted_device
+        self.wanted_device = wanted_device
         self._numbers = itertools.count(1)
         self._runs: list[RunFolder] = []
         self._cleanup = contextlib.ExitStack()
@@ -66,7 +66,7 @@ class Runner:
             (self._scratch / "tmp").mkdir()
             log = cleanup.enter_context((self._scratch / "log").open("wb"))
             package_folder = Path(__file__).parents[2]
-            command = [sys.executable, "-c", _SERVE, str(package_folder), str(self._scratch), self._wanted_device or ""]
+            command = [sys.executable, "-c", _SERVE, str(package_folder), str(self._scratch), self.wanted_device or ""]
             # In its own session the server does not hear Ctrl-C; this process ends it in good order.
             self._server = subprocess.Popen(
                 command,
@@ -143,7 +143,7 @@ class Runner:
             "TORCHDYNAMO_DISABLE": "1",  # Compiled code would swallow the hooks.
             "KINETO_LOG_LEVEL": "6",  # Or the profiler logs every window.
         }
-        if self._wanted_device == "cpu":
+        if self.wanted_device == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = "-1"
         return environment
 

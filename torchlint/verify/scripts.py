@@ -29,6 +29,11 @@ def parse(path: Path) -> ast.Module:
         raise FileError(f"{display_name(path)}: does not parse: {error or 'nested too deeply'}") from error
 
 
+def expects_change(script: Path) -> bool:
+    """Whether the script has the line `# verdict: changed`. Raises `FileError`."""
+    return b"# verdict: changed" in map(bytes.strip, read_file(script).splitlines())
+
+
 class Scripts:
     """Paths are resolved."""
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from torchlint.verify.comparison import Difference, comparable_steps, first_difference
+from torchlint.verify.comparison import Difference, comparable_steps, first_difference, has_results
 from torchlint.verify.figures import Figures
-from torchlint.verify.job import Ending, Job, Point, Program
+from torchlint.verify.job import Device, Ending, Job, Point, Program
 from torchlint.verify.outcome import Outcome, Verdict
-from torchlint.verify.printed import first_printed_difference, prints_as_many_numbers
+from torchlint.verify.printed import count_printed_numbers, first_printed_difference
 from torchlint.verify.results import Kind
 from torchlint.verify.runner import Run, Runner
 from torchlint.verify.words import counted
@@ -28,14 +28,23 @@ class Options:
 class Trial:
     def __init__(self, runner: Runner, original: Program, options: Options, progress: Progress) -> None:
         self._runner = runner
+        self._device = runner.device
         self._progress = progress
         self._job = Job(original, options.arguments, runner.device.kind, options.steps, options.timeout)
         self._notes: tuple[str, ...] = ()
         self.original = self._run("original")
-        if runner.device.kind == "cuda" and self.original.exit.is_clean and not self._before.allocated_bytes:
-            self._job = replace(self._job, default_to_device=True)
-            self._notes = ("the script puts nothing on the GPU itself, so it ran with CUDA as the default device",)
-            self.original = self._run("original, on the GPU")
+        if self._device.kind == "cuda" and self.original.exit.is_clean and not self._before.allocated_bytes:
+            self._move_to_gpu()
+
+    def _move_to_gpu(self) -> None:
+        self._job = replace(self._job, default_to_device=True)
+        self._notes = ("the script puts nothing on the GPU itself, so it ran with CUDA as the default device",)
+        self.original = self._run("original, on the GPU")
+        if not self.has_baseline and self._runner.wanted_device is None:
+            self._device = Device.cpu(self._device.torch_version)
+            self._job = replace(self._job, device="cpu", default_to_device=False)
+            self._notes = (f"measured on the CPU: with CUDA as the default device it {self.original.exit.cause}",)
+            self.original = self._run("original, on the CPU")
 
     @property
     def is_out_of_memory(self) -> bool:
@@ -49,7 +58,7 @@ class Trial:
         """An outcome with the original's figures alone."""
         return Outcome(
             self._job.program.script,
-            self._runner.device,
+            self._device,
             verdict,
             reason,
             self._before,
@@ -92,8 +101,14 @@ class Trial:
             return self._blame(outcome, difference)
         if not reference.exit.is_clean:
             steps = counted(outcome.compared_steps, outcome.after.step_unit if outcome.after else "step")
+            outcome = replace(outcome, has_evidence=outcome.compared_steps > 0)
             return _noted(outcome, f"the results could be compared over {steps}" + _agreement(outcome))
-        if not prints_as_many_numbers(reference, run):
+        if not has_results(reference) and not count_printed_numbers(reference):
+            note = (
+                "the script showed no result to compare: no module, backward call or printed number in its main thread"
+            )
+            return _noted(replace(outcome, has_evidence=False), note)
+        if count_printed_numbers(reference) != count_printed_numbers(run):
             return _noted(outcome, "the two print different amounts, so what they print was not compared")
         if first_printed_difference(reference, run) is None:
             return outcome
@@ -126,7 +141,7 @@ class Trial:
         return self._figures(self.original)
 
     def _figures(self, run: Run) -> Figures:
-        return Figures.of(run.timeline, self._runner.device.capacity_bytes)
+        return Figures.of(run.timeline, self._device.capacity_bytes)
 
     def _run(self, stage: str, **changes: object) -> Run:
         return self._runner.run(replace(self._job, **changes), partial(self._progress, stage))  # type: ignore[arg-type]

@@ -86,7 +86,7 @@ class Verifier:
 
 
 def _confirms(outcome: Outcome) -> bool:
-    return outcome.verdict is Verdict.SAVES and (outcome.compared_steps > 0 or not outcome.original_out_of_memory)
+    return outcome.verdict is Verdict.SAVES and outcome.has_evidence
 
 
 def _sound_subset(sound: _Subset, candidates: _Subset, passes: Callable[[_Subset], bool]) -> _Subset:

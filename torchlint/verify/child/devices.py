@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 
 import numpy as np
-import psutil
 import torch
 
 from torchlint.verify.child.cpu_meter import CpuMeter
@@ -21,7 +20,7 @@ def choose(wanted: str | None) -> Ready:
     if tuple(int(part) for part in version.split(".")[:2]) < OLDEST_TORCH:
         return Ready(None, f"verify needs torch 2.4 or later, and this is {version}")
     if wanted == "cpu" or (wanted is None and not torch.cuda.is_available()):
-        return Ready(Device("cpu", "CPU", psutil.virtual_memory().total, version))
+        return Ready(Device.cpu(version))
     if not torch.cuda.is_available():
         return Ready(None, f"--device cuda: torch {version} finds no CUDA device")
     if torch.cuda.get_allocator_backend() != "native":

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any, NoReturn
 
 import torch
@@ -34,7 +36,6 @@ class Observer:
         self._nodes = GraphNodes()
         self._most_nodes = 0
         self._open_calls: list[int] = []
-        self._open_steps: list[int] = []
         self._thread: int | None = threading.get_ident()
         self._finished = False
 
@@ -132,13 +133,10 @@ class Observer:
     def _before_step(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        if not self._is_script_level():
+        if not self._is_script_level() or _is_inner_step(sys._getframe(1)):
             return None
         if self._finished:
             self._stop()
-        self._open_steps.append(id(optimizer))
-        if len(self._open_steps) > 1:  # A wrapper or a subclass is calling the step that it builds on.
-            return None
         # With a closure, as in Lightning and L-BFGS, the gradients come to exist inside the step.
         if callable(kwargs.get("closure")):
             return args, {**kwargs, "closure": self._then_take_gradients(kwargs["closure"], optimizer)}
@@ -161,10 +159,7 @@ class Observer:
         self._replay.exchange(held)
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-        if not self._is_script_level():
-            return
-        self._open_steps.pop()
-        if not self._open_steps:
+        if self._is_script_level() and not _is_inner_step(sys._getframe(1)):
             self._recorder.end_step(self._recorder.held_by(optimizer))
             self._count_nodes([])
             self._add_point()
@@ -178,6 +173,14 @@ class Observer:
         point = Point(recorder.optimizer_steps, recorder.forward_calls, *self._meter.read(), self._most_nodes)
         append_record(self._folder.timeline, point)
         self._most_nodes = 0
+
+
+def _is_inner_step(hook_caller: FrameType) -> bool:
+    """Whether a wrapper or a subclass is calling the step that it builds on, which runs the hooks a second time."""
+    frame = hook_caller.f_back
+    while frame is not None and frame.f_code is not hook_caller.f_code:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _tensors_in(value: object, depth: int = _DEEPEST_OUTPUT) -> Iterator[torch.Tensor]:

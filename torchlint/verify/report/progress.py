@@ -6,10 +6,9 @@ import shutil
 import time
 from typing import TextIO
 
-from torchlint.report.text import printable
 from torchlint.verify.figures import step_unit
 from torchlint.verify.job import Point
-from torchlint.verify.words import counted, size
+from torchlint.verify.words import counted, printable, size
 
 _TERMINAL_SECONDS = 0.1
 _LOG_SECONDS = 10

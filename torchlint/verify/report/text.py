@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from torchlint.report.text import printable
 from torchlint.source.files import display_name
 from torchlint.verify.figures import Figures
 from torchlint.verify.job import Device
 from torchlint.verify.outcome import Outcome, Verdict
 from torchlint.verify.repairs import Repair
-from torchlint.verify.words import change, counted, size
+from torchlint.verify.words import change, counted, printable, size
 
 BLOCKS = "▁▂▃▄▅▆▇█"
 ASCII_BLOCKS = "_.:-=+*#"
