@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
+from torchlint.analysis.definitions import Code, File, linted_file
+from torchlint.analysis.program import Program
+from torchlint.analysis.unit import Unit, Units
 from torchlint.findings import Finding
-from torchlint.source.project import Dependencies, Workspace
+from torchlint.rules import RULES
+from torchlint.source.project import Dependencies, Project, Workspace
 
 
 @dataclass(frozen=True)
@@ -23,10 +29,46 @@ def check(
     path: Path | None,
     workspace: Workspace,
     no_grad_decorators: Collection[str] = (),
+    *,
+    screened: bool = True,
 ) -> Checked:
     """Lint `text`, which is known to parse, as if it were the content of `path`.
 
     `tree` is its `ast`, or None where only libcst knows its syntax. Every rule runs, since one finding can stand for
-    another; selection and `noqa` come afterwards.
+    another; selection and `noqa` come afterwards. `screened=False` parses every function, to test the screens.
     """
-    return Checked([], Dependencies())
+    name = os.path.realpath(path) if path else None
+    project, file = Project(workspace, name), linted_file(name, text, tree)
+    rules = [rule.module for rule in RULES.values() if hasattr(rule.module, "check")]
+    units = Units(Program(project, file, frozenset(no_grad_decorators)))
+    found = {
+        finding: None
+        for code, applicable in _work(file, rules, screened)
+        for unit in _with_inner_functions(units[code])
+        for rule in applicable
+        for finding in rule.check(unit)
+    }
+    return Checked(sorted(found, key=lambda finding: (finding.start, finding.code)), project.dependencies)
+
+
+def _work(file: File, rules: list[ModuleType], screened: bool) -> Iterator[tuple[Code, list[ModuleType]]]:
+    """Each function, and the top level, with the rules that its text does not rule out."""
+    if file.has_rival and not file.uses_torch:
+        return
+    outline = file.outline
+    texts = [outline.top_text, *map(outline.text_of, outline.functions)]
+    applicable = {text: [rule for rule in rules if not screened or rule.applies(text)] for text in texts}
+    if any(applicable.values()):
+        for code in (file.top, *file.namespace.functions):
+            if (chosen := applicable.get(code.text, rules)) and code.is_readable:
+                yield code, chosen
+
+
+def _with_inner_functions(unit: Unit) -> list[Unit]:
+    frames = unit.alone[0].frame.descendants()
+    inner = {frame.code: None for frame in frames if frame.code.parent and _root(frame.code) is unit.code}
+    return [unit, *(unit.units[code] for code in inner)]
+
+
+def _root(code: Code) -> Code:
+    return _root(code.parent) if code.parent else code

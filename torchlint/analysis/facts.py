@@ -1,0 +1,313 @@
+"""What a walk over the code records. Rules are queries over these facts."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple, TypeVar
+
+import libcst as cst
+
+from torchlint.analysis.definitions import ClassDefinition, Code, File
+from torchlint.analysis.values import Data, Grad, Value
+
+FEW_ITERATIONS = 4
+
+
+class Guard(NamedTuple):
+    """A condition that has to be true, or false, for the code to run."""
+
+    test: cst.CSTNode
+    holds: bool
+
+
+@dataclass(eq=False)
+class Frame:
+    """One activation of a function. `values` has each expression's value, and `extents` when it ran."""
+
+    code: Code
+    serial: int
+    caller: Frame | None
+    call: cst.CSTNode | None
+    closure: Frame | None
+    loops: Loops
+    guards: tuple[Guard, ...]
+    receiver: Value | None = None
+    # It was walked only to learn what an attribute or a global holds.
+    is_setup: bool = False
+    # Nothing in sight calls it: it was handed to unseen code, or never used.
+    is_speculative: bool = False
+    end: int = 0
+    grad: Grad = Grad.ON
+    result: Value | None = None
+    values: dict[cst.CSTNode, Value] = field(default_factory=dict)
+    extents: dict[cst.CSTNode, range] = field(default_factory=dict)
+    children: list[Frame] = field(default_factory=list)
+    outer_names: dict[str, Frame] = field(default_factory=dict)
+
+    @property
+    def extent(self) -> range:
+        return range(self.serial, self.end)
+
+    def stack(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.caller
+
+    def descendants(self) -> Iterator[Frame]:
+        for child in self.children:
+            yield child
+            yield from child.descendants()
+
+
+# A variable of a frame, or an attribute of an object.
+Slot = tuple[Frame | Value, str]
+
+
+@dataclass(eq=False)
+class Carried:
+    """A variable or attribute that an iteration reads before it writes it."""
+
+    head: Value
+    first: Value | None
+    next: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Loop:
+    """A loop or comprehension. One without a node stands for repeated calls of the function that was walked."""
+
+    node: cst.CSTNode | None
+    frame: Frame
+    serial: int
+    guards: tuple[Guard, ...] = ()
+    iterable: Value | None = None
+    length: int | None = None
+    end: int = 0
+    assigned: set[str] = field(default_factory=set)
+    targets: list[Value] = field(default_factory=list)
+    carried: dict[Slot, Carried] = field(default_factory=dict)
+
+    @property
+    def extent(self) -> range:
+        return range(self.serial, self.end)
+
+    @property
+    def is_short(self) -> bool:
+        return self.length is not None and self.length <= FEW_ITERATIONS
+
+
+Loops = tuple[Loop, ...]
+
+
+@dataclass(eq=False)
+class Fact:
+    """Something that happened at `node`, and the state in which it did."""
+
+    serial: int = field(init=False)
+    node: cst.CSTNode = field(init=False)
+    frame: Frame = field(init=False)
+    loops: Loops = field(init=False)
+    guards: tuple[Guard, ...] = field(init=False)
+    grad: Grad = field(init=False)
+
+    def site_in(self, frame: Frame) -> cst.CSTNode | None:
+        """The node of `frame` under which this happened."""
+        if self.frame is frame:
+            return self.node
+        return next((inner.call for inner in self.frame.stack() if inner.caller is frame), None)
+
+
+@dataclass(eq=False)
+class Forward(Fact):
+    """A call of a module, or of something unknown that may turn out to be one."""
+
+    module: Value
+    inputs: list[Value]
+    outer: Forward | None
+    picked_in: Loops
+    in_eval: bool
+    is_frozen: bool
+    autocast: Value | None
+    is_checkpointed: bool
+    name: str = ""
+    masked: bool = False
+    result: Value | None = None
+    end: int = 0
+
+    @property
+    def extent(self) -> range:
+        return range(self.serial, self.end)
+
+
+class Source(Enum):
+    FORWARD = auto()
+    PARAMETER = auto()  # An operation on a leaf that requires grad.
+    INPUT = auto()  # An argument of a `forward` whose caller is not in sight.
+    BACKPROPAGATED = auto()  # Something unseen made it, and a backward shows that it has a graph.
+
+
+@dataclass(eq=False)
+class Origin(Fact):
+    """Where a graph starts."""
+
+    value: Data
+    source: Source
+    forward: Forward | None = None
+    is_guess: bool = False
+
+
+@dataclass(eq=False)
+class Backward(Fact):
+    """`backward` or `autograd.grad`. It `frees` the graph unless told to keep it."""
+
+    roots: list[Value]
+    frees: bool
+    creates_graph: bool = False
+
+
+class Storing(Enum):
+    ACCUMULATE = auto()
+    COLLECT = auto()
+    INDEX = auto()
+
+
+@dataclass(eq=False)
+class Store(Fact):
+    """`stored` goes into `holder`, which was made in the loops `since`. Only the holder reaches `stored`."""
+
+    how: Storing
+    target: cst.BaseExpression | None
+    source: cst.BaseExpression
+    holder: Value
+    stored: Value
+    since: Loops
+    key: Value | None = None
+    slot: Slot | None = None
+
+
+@dataclass(eq=False)
+class Assignment(Fact):
+    """An attribute is set, or a holder is emptied or given a new start."""
+
+    owner: Frame | Value
+    name: str
+    value: Value | None
+
+
+@dataclass(eq=False)
+class ModeChange(Fact):
+    """`eval()` or `train(mode)`. `training` is None where it depends on `flag`."""
+
+    module: Value
+    training: bool | None
+    flag: cst.BaseExpression | None = None
+
+
+@dataclass(eq=False)
+class OptimizerCall(Fact):
+    """`step` or `zero_grad`."""
+
+    name: str
+
+
+@dataclass(eq=False)
+class UnseenCall(Fact):
+    """A call that was not followed."""
+
+    name: str
+    receiver: Value | None
+    arguments: list[Value]
+    result: Data
+    code: Code | None = None
+
+
+@dataclass(eq=False)
+class NeedsGradMode(Fact):
+    """A sign that gradients are taken out of sight: a backward hook, or a transform such as `jacrev`."""
+
+
+@dataclass(eq=False)
+class IdleSwitch(Fact):
+    """A grad switch that is made and never entered."""
+
+    switch: cst.CSTNode
+
+
+@dataclass(eq=False)
+class Read(Fact):
+    """An attribute or a global is read. What other calls left in it goes wherever `value` goes."""
+
+    owner: Value | File
+    name: str
+    value: Value
+
+
+class Usage(Enum):
+    BACKWARD = auto()
+    INSPECTED = auto()  # `.grad`, `retain_grad`, a tensor hook.
+    ESCAPED = auto()  # Unseen code may keep it or backpropagate it.
+    PASSED = auto()  # Unseen code computes a result from it.
+    CONSUMED = auto()  # Turned into numbers, or detached.
+    SHOWN = auto()  # Printed, logged or saved.
+    NUMPY = auto()  # `.numpy()`, which fails on a tensor that has a graph.
+    RETURNED = auto()
+    KEPT = auto()  # Left in an attribute or a global for later calls.
+
+
+@dataclass(frozen=True)
+class Keeper:
+    name: str
+    owner: ClassDefinition | File | None
+    is_buffer: bool = False
+
+
+class Use(NamedTuple):
+    usage: Usage
+    serial: int
+    detail: Backward | Frame | Keeper | Forward | None = None
+
+
+F = TypeVar("F", bound=Fact)
+
+
+class Trace:
+    """Everything that one walk from one entry point recorded."""
+
+    def __init__(self) -> None:
+        self.root: Frame
+        self.clock = 0
+        self.values: list[Value] = []
+        self.loops: list[Loop] = []
+        self._facts: dict[type[Fact], list[Fact]] = defaultdict(list)
+
+    def add(self, fact: Fact) -> None:
+        self._facts[type(fact)].append(fact)
+
+    def all(self, kind: type[F]) -> list[F]:
+        return self._facts[kind]  # type: ignore[return-value]
+
+    def during(self, kind: type[F], extent: range) -> list[F]:
+        return [fact for fact in _during(self.all(kind), extent) if not fact.frame.is_setup]
+
+    def values_during(self, extent: range) -> Sequence[Value]:
+        return _during(self.values, extent)
+
+
+T = TypeVar("T", bound=Fact | Value)
+
+
+def _during(items: list[T], extent: range) -> list[T]:
+    first = bisect_left(items, extent.start, key=lambda item: item.serial)
+    return items[first : bisect_left(items, extent.stop, key=lambda item: item.serial)]
+
+
+def common_loops(left: Loops, right: Loops) -> Loops:
+    depth = 0
+    while depth < len(left) and depth < len(right) and left[depth] is right[depth]:
+        depth += 1
+    return left[:depth]

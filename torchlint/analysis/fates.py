@@ -1,0 +1,73 @@
+"""Where does a value's graph go within one trace? Answered by following the flow graph downstream."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from torchlint.analysis import graphs
+from torchlint.analysis.facts import Backward, Forward, Frame, Keeper, Usage, Use
+from torchlint.analysis.values import Container, Link, Value
+
+
+@dataclass
+class Fate:
+    usages: set[Usage] = field(default_factory=set)
+    backwards: list[Backward] = field(default_factory=list)
+    returned_from: set[Frame] = field(default_factory=set)
+    keepers: list[Keeper] = field(default_factory=list)
+    reached: set[Value] = field(default_factory=set)
+
+    def __contains__(self, usage: Usage) -> bool:
+        return usage in self.usages
+
+    def note(self, use: Use) -> None:
+        detail = use.detail
+        if use.usage is Usage.PASSED and type(detail) is Forward and graphs.is_module(detail):
+            return
+        self.usages.add(use.usage)
+        if type(detail) is Backward and detail not in self.backwards:
+            self.backwards.append(detail)
+        elif type(detail) is Frame:
+            self.returned_from.add(detail)
+        elif type(detail) is Keeper and detail not in self.keepers:
+            self.keepers.append(detail)
+
+
+def fate_of(values: Iterable[Value], during: range | None = None) -> Fate:
+    """With `during`, only what was done with `values` themselves in that time is followed."""
+    fate = Fate()
+    pending = []
+    for value in values:
+        if during is None:
+            pending.append(value)
+        else:
+            pending.extend(target for target, link, at in value.outputs if link is not Link.CUT and at in during)
+            for use in value.uses:
+                if use.serial in during:
+                    fate.note(use)
+    pending = list(dict.fromkeys(pending))
+    fate.reached.update(pending)
+    while pending:
+        value = pending.pop()
+        for use in value.uses:
+            fate.note(use)
+        for target, link, _ in value.outputs:
+            if link is not Link.CUT and target not in fate.reached:
+                fate.reached.add(target)
+                pending.append(target)
+    return fate
+
+
+def with_entries(value: Value) -> list[Value]:
+    """`value`, and the nodes through which anything in it is read."""
+    found, seen = [value], {value}
+    for each in found:
+        if type(each) is Container:
+            for cell in each.cells.values():
+                fresh = [node for node in (cell.node, *cell.handed_out, *cell.values) if node not in seen]
+                seen.update(fresh)
+                found.extend(fresh)
+            found.extend(alias for alias in each.aliases if alias not in seen)
+            seen.update(each.aliases)
+    return found

@@ -1,0 +1,147 @@
+"""Does anything need a value's graph? Follows it out of its trace: into callers, and into readers of an attribute."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from enum import IntEnum
+
+from torchlint.analysis.definitions import ClassDefinition, Code, File
+from torchlint.analysis.facts import Keeper, Read, Usage
+from torchlint.analysis.fates import Fate, fate_of, with_entries
+from torchlint.analysis.program import Context, Program
+from torchlint.analysis.tables import frameworks
+from torchlint.analysis.values import Instance, Value
+
+_MAX_HOPS = 3
+
+
+class Need(IntEnum):
+    NONE = 0
+    UNLIKELY = 1  # Unseen code computes something from it, and nobody needs that.
+    POSSIBLE = 2  # It gets to code that cannot be seen.
+    CERTAIN = 3
+
+
+def local_need(fate: Fate) -> Need:
+    if fate.backwards or Usage.INSPECTED in fate:
+        return Need.CERTAIN
+    if Usage.ESCAPED in fate:
+        return Need.POSSIBLE
+    return Need.UNLIKELY if Usage.PASSED in fate else Need.NONE
+
+
+def is_handler(code: Code) -> bool:
+    """Whether a web framework calls `code` to answer requests."""
+    if code.is_top_level or not code.name:
+        return False
+    if (
+        any(name in frameworks.HANDLER_DECORATORS for name in code.decorator_names)
+        and code.file.imported_packages & frameworks.SERVER_PACKAGES
+    ):
+        return True
+    registrations = "|".join(frameworks.HANDLER_REGISTRATIONS)
+    return "gradio" in code.file.imported_packages and bool(
+        re.search(rf"\.(?:{registrations})\(\s*(?:fn\s*=\s*)?{code.name}\b|\bfn\s*=\s*{code.name}\b", code.file.text)
+    )
+
+
+class Needs:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._kept: dict[tuple[Keeper, int], Need] = {}
+
+    def of(self, context: Context, fate: Fate, hops: int = 0) -> Need:
+        need = local_need(fate)
+        if need is not Need.CERTAIN and context.trace.root in fate.returned_from:
+            need = max(need, self._returned(context, hops))
+        for keeper in fate.keepers:
+            if need is not Need.CERTAIN:
+                need = max(need, self._of_keeper(keeper, context.trace.root.code, hops))
+        return need
+
+    def of_values(self, context: Context, values: Iterable[Value], hops: int = 0) -> Need:
+        return self.of(context, fate_of(values), hops)
+
+    def _returned(self, context: Context, hops: int) -> Need:
+        if context.via is not None:
+            return max(Need.UNLIKELY, self.of_values(context.via.context, [context.via.result], hops))
+        return Need.NONE if is_handler(context.trace.root.code) else Need.POSSIBLE
+
+    def _of_keeper(self, keeper: Keeper, writer: Code, hops: int) -> Need:
+        if any((keeper, earlier) in self._kept for earlier in range(hops)) or (keeper, hops) in self._kept:
+            return next(self._kept[keeper, at] for at in range(hops + 1) if (keeper, at) in self._kept)
+        if hops >= _MAX_HOPS:
+            return Need.POSSIBLE
+        self._kept[keeper, hops] = Need.NONE  # A total that only feeds itself needs nothing.
+        need = self._kept[keeper, hops] = self._among_readers(keeper, writer, hops + 1)
+        return need
+
+    def _among_readers(self, keeper: Keeper, writer: Code, hops: int) -> Need:
+        name = re.escape(keeper.name)
+        if not keeper.name.isidentifier():
+            return Need.POSSIBLE
+        if isinstance(keeper.owner, File):
+            mentions = self._program.mentioning(keeper.name, keeper.owner.top, everywhere=False)
+        else:
+            mentions = self._program.mentioning(keeper.name, writer, True, rf"\.{name}\b(?!\()|['\"]{name}['\"]\s*[,)]")
+        need, is_read = Need.NONE if mentions.is_complete else Need.POSSIBLE, keeper.is_buffer
+        for code in dict.fromkeys([writer, *mentions.codes]):
+            if code.is_top_level and isinstance(keeper.owner, File):
+                found, has_reader = self._in_script(code, keeper.name, hops), True
+            elif self._may_read(code, keeper):
+                found, has_reader = self._in_reader(code, keeper, hops)
+            else:
+                continue
+            need, is_read = max(need, found), is_read or has_reader
+            if need is Need.CERTAIN:
+                return need
+        # What nothing in sight reads is there for someone out of sight.
+        return need if is_read and keeper.owner is not None else max(need, Need.POSSIBLE)
+
+    def _may_read(self, code: Code, keeper: Keeper) -> bool:
+        if not isinstance(keeper.owner, ClassDefinition) or code.owner is None or self._related(code.owner, keeper):
+            return True
+        return bool(re.search(rf"(?<!\bself)\.{re.escape(keeper.name)}\b(?!\()", code.text))
+
+    def _related(self, cls: ClassDefinition, keeper: Keeper) -> bool:
+        lineage = self._program.resolver.lineage
+        owner = keeper.owner
+        return isinstance(owner, ClassDefinition) and (owner in lineage(cls).classes or cls in lineage(owner).classes)
+
+    def _in_script(self, top: Code, name: str, hops: int) -> Need:
+        context = self._program.own(top)
+        values = [value for node, value in context.frame.values.items() if getattr(node, "value", None) == name]
+        return self.of_values(context, (entry for value in values for entry in with_entries(value)), hops)
+
+    def _in_reader(self, code: Code, keeper: Keeper, hops: int) -> tuple[Need, bool]:
+        context = self._program.own(code)
+        need, is_read = Need.NONE, False
+        reads = [read for read in context.trace.all(Read) if read.name == keeper.name]
+        ours = [read for read in reads if self._is_of(read, keeper)]
+        unknown = [read for read in reads if not isinstance(read.owner, Instance | File)]
+        for group in (ours, unknown):
+            fate = fate_of(entry for read in group for entry in with_entries(read.value))
+            is_returned = context.frame in fate.returned_from
+            fate.returned_from.discard(context.frame)
+            fate.keepers = [each for each in fate.keepers if each.name != keeper.name]
+            found = self.of(context, fate, hops)
+            if is_returned and found is not Need.CERTAIN:
+                found = max(found, self._in_callers(code, hops))
+            need = max(need, found)
+            is_read |= group is ours and (is_returned or Usage.CONSUMED in fate or Usage.SHOWN in fate)
+        return need, is_read
+
+    def _is_of(self, read: Read, keeper: Keeper) -> bool:
+        if type(read.owner) is Instance:
+            return keeper.owner is None or self._related(read.owner.lineage.classes[0], keeper)
+        return read.owner is keeper.owner
+
+    def _in_callers(self, code: Code, hops: int) -> Need:
+        """The need for anything that `code` returns."""
+        contexts = self._program.contexts(code, everywhere=True, depth=hops)
+        return max(
+            self.of_values(context, with_entries(context.frame.result), hops)
+            for context in contexts
+            if context.frame.result
+        )

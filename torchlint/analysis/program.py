@@ -1,0 +1,212 @@
+"""Walks functions on demand, and finds the contexts in which each one runs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.definitions import Code, File, is_test_text
+from torchlint.analysis.facts import Frame, Trace, UnseenCall
+from torchlint.analysis.resolver import Resolver
+from torchlint.analysis.values import Function, Grad, Instance, Value
+from torchlint.analysis.walk.walker import Walker
+from torchlint.source.project import Project
+
+MAX_CALLER_DEPTH = 3
+MAX_MENTIONS = 16
+_MAX_CONTEXTS = 32
+_CALLED_BY_CLASS = ("forward", "__call__", "__init__")
+
+
+@dataclass(frozen=True)
+class Via:
+    """A call that was not followed, and that may be a call of this function."""
+
+    context: Context
+    grad: Grad
+    result: Value
+
+
+@dataclass(frozen=True)
+class Context:
+    """One activation of a function, in the trace of the outermost caller that was found."""
+
+    trace: Trace
+    frame: Frame
+    via: Via | None = None
+    # It stands for callers out of sight beside those in sight: it can show need, but not waste.
+    is_hypothetical: bool = False
+    # The file turns grad off for everything that is called from outside.
+    is_switched_off: bool = False
+
+    @property
+    def may_have_grad_off(self) -> bool:
+        via = self.via
+        return self.is_switched_off or (via is not None and (via.grad is not Grad.ON or via.context.may_have_grad_off))
+
+    @property
+    def shows_waste(self) -> bool:
+        return not self.is_hypothetical and not self.may_have_grad_off
+
+
+@dataclass(frozen=True)
+class Mentions:
+    codes: list[Code]
+    is_complete: bool
+
+
+class Program:
+    """The project as seen from one linted file."""
+
+    def __init__(self, project: Project, file: File, no_grad_decorators: frozenset[str]) -> None:
+        self.file = file
+        self.resolver = Resolver(project, file)
+        self._no_grad_decorators = no_grad_decorators
+        self._traces: dict[Code, Trace] = {}
+        self._contexts: dict[tuple[Code, bool, int], list[Context]] = {}
+        self._searching: set[Code] = set()
+
+    def own(self, code: Code) -> Context:
+        """The function on its own, with nothing known of its arguments."""
+        if code not in self._traces:
+            self._traces[code] = Walker(self.resolver, self._no_grad_decorators).walk(code)
+        trace = self._traces[code]
+        return Context(trace, trace.root)
+
+    def contexts(self, code: Code, everywhere: bool, depth: int = 0) -> list[Context]:
+        """Where `code` runs, going by the callers in its file, or in the whole project."""
+        key = (code, everywhere, depth)
+        if key not in self._contexts:
+            if code.parent is not None:
+                outer = self.contexts(code.parent, everywhere, depth)
+                found = [inner for context in outer for inner in _activations(context, code)]
+            elif code.is_top_level or depth >= MAX_CALLER_DEPTH or code in self._searching:
+                return [self.own(code)]
+            else:
+                self._searching.add(code)
+                found = self._from_callers(code, everywhere, depth)
+                self._searching.remove(code)
+            self._contexts[key] = found
+        return self._contexts[key]
+
+    def _from_callers(self, code: Code, everywhere: bool, depth: int) -> list[Context]:
+        mentions = self._callers(code, everywhere)
+        found: list[Context] = []
+        has_unseen_callers = not mentions.is_complete or self._is_framework_hook(code)
+        for caller in mentions.codes:
+            direct = self._in_caller(self.own(caller), code)
+            if not direct and not self._may_receive(caller, code):
+                has_unseen_callers |= self._hands_on(caller, code)
+                continue
+            outer = self.contexts(caller, everywhere, depth + 1)
+            found.extend([inner for context in outer for inner in self._in_caller(context, code)] or direct)
+        own = replace(self.own(code), is_switched_off=_turns_grad_off(code.file))
+        if not any(not context.is_hypothetical for context in found):
+            return [own, *found]
+        if has_unseen_callers or len(found) > _MAX_CONTEXTS:
+            return [*found[:_MAX_CONTEXTS], replace(own, is_hypothetical=True)]
+        return found
+
+    def _may_receive(self, caller: Code, code: Code) -> bool:
+        """Whether `caller` makes an object that is only called further up, as a factory does."""
+        return code.name in _CALLED_BY_CLASS and caller.file is code.file and not caller.is_top_level
+
+    def _is_framework_hook(self, code: Code) -> bool:
+        is_called_by_class = code.name in _CALLED_BY_CLASS or code.name.startswith("__")
+        return bool(code.owner and (is_called_by_class or not self.resolver.lineage(code.owner).has_only_torch_bases))
+
+    def _in_caller(self, context: Context, code: Code) -> list[Context]:
+        found = []
+        for inner in _activations(context, code):
+            is_handed_on = any(frame.is_speculative for frame in inner.frame.stack())
+            found.append(replace(inner, is_hypothetical=inner.is_hypothetical or is_handed_on))
+        if code.name not in _CALLED_BY_CLASS:
+            vias = (Via(context, grad, result) for grad, result in self._unfollowed(context, code))
+            found.extend(replace(self.own(code), via=via, is_hypothetical=context.is_hypothetical) for via in vias)
+        return found
+
+    def _unfollowed(self, context: Context, code: Code) -> Iterator[tuple[Grad, Value]]:
+        lineage = code.owner and self.resolver.lineage(code.owner)
+        for call in context.trace.during(UnseenCall, context.frame.extent):
+            if call.code is code:
+                yield call.grad, call.result
+            elif lineage and call.name == code.name and call.receiver is not None:
+                receiver = call.receiver
+                if type(receiver) is not Instance or receiver.lineage.classes[0] in lineage.classes:
+                    yield call.grad, call.result
+        for frame in context.frame.descendants() if lineage else ():
+            is_overridden = lineage and frame.code.name == code.name and frame.code.owner in lineage.classes[1:]
+            may_be_subclass = type(frame.receiver) is Instance and not frame.receiver.loops
+            if is_overridden and may_be_subclass and frame.result:
+                yield frame.grad, frame.result
+
+    def _hands_on(self, caller: Code, code: Code) -> bool:
+        """Whether `caller` takes the function as a value, for someone else to call."""
+        return any(type(value) is Function and value.code is code for value in self.own(caller).trace.values) and bool(
+            re.search(rf"\b{re.escape(code.name)}\b(?!\s*\()", caller.text)
+        )
+
+    def _callers(self, code: Code, everywhere: bool) -> Mentions:
+        if code.owner is not None and code.name in _CALLED_BY_CLASS:
+            return self.mentioning(code.owner.name, code, everywhere=False)
+        if code.name.startswith("__"):
+            return Mentions([], is_complete=False)
+        name = re.escape(code.name)
+        if code.owner is not None:
+            return self.mentioning(code.name, code, everywhere, rf"\.{name}\b")
+        return self.mentioning(code.name, code, everywhere, rf"(?<!def )\b{name}\b", imports=code)
+
+    def mentioning(
+        self, word: str, near: Code, everywhere: bool, pattern: str | None = None, imports: Code | None = None
+    ) -> Mentions:
+        """The functions and top levels that use `word`, nearest first. Tests are not a program's callers."""
+        search = re.compile(pattern or rf"\b{re.escape(word)}\b").search
+        found = list(_using(near.file, word, search))
+        for path in self._other_files(word, near.file) if everywhere else ():
+            if len(found) > MAX_MENTIONS:
+                break
+            text = self.resolver.project.text(path) or ""
+            if not search(text) or (imports and not _may_import(text, imports)) or is_test_text(path, text):
+                continue
+            if file := self.resolver.file(path):
+                found.extend(_using(file, word, search))
+        codes = [code for code in found if code is not near or code.is_top_level]
+        return Mentions([code for code in codes[:MAX_MENTIONS] if code.is_readable], len(codes) <= MAX_MENTIONS)
+
+    def _other_files(self, word: str, near: File) -> list[str]:
+        paths = self.resolver.project.files_mentioning(word)
+        if self.file.path and near is not self.file and word in self.file.text:
+            paths = [*paths, self.file.path]
+        here = near.path or ""
+        others = (path for path in paths if path != here)
+        return sorted(others, key=lambda path: (-len(os.path.commonpath([path, here or path])), path))
+
+
+def _activations(context: Context, code: Code) -> list[Context]:
+    return [replace(context, frame=frame) for frame in context.frame.descendants() if frame.code is code]
+
+
+def _using(file: File, word: str, search: Callable[[str], object]) -> Iterator[Code]:
+    for code in file.namespace.functions:
+        if word in code.text and search(code.text):
+            yield code
+    if search(file.top.text) and word in file.top.words:
+        yield file.top
+
+
+def _may_import(text: str, function: Code) -> bool:
+    """Whether a file can reach a module's function: it defines none by that name itself, or goes through a module."""
+    name = re.escape(function.name)
+    return not re.search(rf"^def {name}\(", text, re.MULTILINE) or bool(re.search(rf"\.{name}\b", text))
+
+
+def _turns_grad_off(file: File) -> bool:
+    return "set_grad_enabled" in file.top.text and any(
+        type(statement) is cst.Expr and syntax.last_name(statement.value) == "set_grad_enabled"
+        for statement in file.namespace.statements
+    )

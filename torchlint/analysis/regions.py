@@ -1,0 +1,100 @@
+"""Could a stretch of code run with grad off?"""
+
+from __future__ import annotations
+
+import libcst as cst
+
+from torchlint.analysis import graphs
+from torchlint.analysis.facts import Backward, Forward, ModeChange, NeedsGradMode, Source, UnseenCall
+from torchlint.analysis.fates import fate_of
+from torchlint.analysis.need import Need, local_need
+from torchlint.analysis.program import Context
+from torchlint.analysis.tables import names
+from torchlint.analysis.unit import Unit
+from torchlint.analysis.values import Data, Function, Instance, Kind, Layer, Link, Mark, Switch, Value
+
+
+def extent_of(unit: Unit, context: Context, node: cst.CSTNode) -> range | None:
+    """When `node` ran in this context; None if it did not."""
+    if node is unit.code.node:
+        return context.frame.extent
+    if type(node) is cst.SimpleStatementLine:
+        node = node.body[0]
+    return context.frame.extents.get(node)
+
+
+def trains(unit: Unit, context: Context, node: cst.CSTNode) -> bool:
+    """Whether `node` takes gradients, or makes something that a backward in sight goes through."""
+    extent, trace = extent_of(unit, context, node), context.trace
+    if extent is None:
+        return False
+    if trace.during(Backward, extent) or bool(trace.during(NeedsGradMode, extent)):
+        return True
+    return local_need(fate_of(_made(context, extent))) is Need.CERTAIN
+
+
+def _made(context: Context, extent: range) -> list[Data]:
+    """The results of operations that may extend a graph."""
+    values = [value for value in context.trace.values_during(extent) if type(value) is Data]
+    sources = graphs.upstream(values, graphs.keeps_graph)
+    with_graph = fate_of(filter(_may_have_graph, sources)).reached
+    return [value for value in values if value in with_graph and _is_computed(value)]
+
+
+def needs_grad(unit: Unit, context: Context, node: cst.CSTNode) -> Need:
+    extent, trace = extent_of(unit, context, node), context.trace
+    if extent is None:
+        return Need.NONE
+    if trains(unit, context, node):
+        return Need.CERTAIN
+    values = trace.values_during(extent)
+    if any(type(value) is Switch and value.restores is not None for value in values):
+        return Need.POSSIBLE  # Leaving our block would undo that switch.
+    if any(change.training for change in trace.during(ModeChange, extent) if change.frame is not context.frame):
+        return Need.POSSIBLE
+    if any(_may_train(context, call, extent) for call in trace.during(UnseenCall, extent)):
+        return Need.POSSIBLE
+    return unit.needs.of_values(context, _made(context, extent))
+
+
+def _is_computed(value: Data) -> bool:
+    if value.origin is not None:
+        return value.origin.source is not Source.INPUT
+    is_held = value.operation in ("", "join", "carried", "entry", "cell", "part", "attribute", "argument", "element")
+    return value.kind is not Kind.PLAIN and not is_held and any(link is not Link.CUT for _, link in value.inputs)
+
+
+def _may_have_graph(value: Value) -> bool:
+    if type(value) is not Data or value.kind is Kind.PLAIN:
+        return False
+    if value.origin is not None or value.has(Mark.PARAMETER) or value.has(Mark.DIFFERENTIATED):
+        return True
+    return value.operation in ("argument", "attribute") and not _is_only_iterated(value)
+
+
+def _is_only_iterated(value: Value) -> bool:
+    """A loader: batches come without a graph."""
+    uses = [target for target, link, _ in value.outputs if link is not Link.CUT]
+    return bool(uses) and all(type(target) is Data and target.operation == "element" for target in uses)
+
+
+def _may_train(context: Context, call: UnseenCall, extent: range) -> bool:
+    """Whether unseen code that runs here could take gradients of its own."""
+    forwards = context.trace.during(Forward, extent)
+    for forward in forwards:
+        is_this_call = forward.result is call.result
+        if (is_this_call and graphs.is_module(forward)) or (call.serial in forward.extent and not is_this_call):
+            return False
+    if names.is_training(call.name) or (names.may_differentiate(call.name) and not _takes_only_numbers(call)):
+        return True
+    involved = [*call.arguments, *([call.receiver] if call.receiver else [])]
+    called = {forward.module for forward in forwards if graphs.is_module(forward)}
+    is_callback = call.result.call is not None and not call.result.is_loss
+    return is_callback or any(
+        isinstance(value, Layer | Instance | Function) or value.has(Mark.MODULE) or value.identity in called
+        for value in involved
+    )
+
+
+def _takes_only_numbers(call: UnseenCall) -> bool:
+    return call.name in ("update", "step") and all(not getattr(value, "computed", True) for value in call.arguments)

@@ -1,0 +1,158 @@
+"""Follows names to their definitions, across the project's imports."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from dataclasses import dataclass
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.definitions import ClassDefinition, Code, File, Import, Variable, neighbour
+from torchlint.analysis.tables import frameworks, torch_api
+from torchlint.source.project import Project
+
+
+@dataclass(frozen=True)
+class Package:
+    """A module of the project, by the path of its file or folder."""
+
+    path: str
+
+
+# A string is the full name of something outside the project.
+Target = Code | ClassDefinition | Variable | Package | str
+_NEVER_FOLLOWED = frozenset({"torch", "numpy", *sys.stdlib_module_names})
+_NEUTRAL_BASES = ("builtins.", "abc.", "typing.", "typing_extensions.")
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """A class and its bases in lookup order, and the bases that lie outside the project."""
+
+    classes: list[ClassDefinition]
+    foreign: list[str]
+
+    def method(self, name: str, after: ClassDefinition | None = None) -> Code | None:
+        start = self.classes.index(after) + 1 if after in self.classes else 0
+        return next((cls.methods[name] for cls in self.classes[start:] if name in cls.methods), None)
+
+    @property
+    def is_module(self) -> bool:
+        if any(frameworks.is_module_class(name) for name in self.foreign):
+            return True
+        return bool(self.unseen_bases) and self.classes[0].file.uses_torch and self.method("forward") is not None
+
+    @property
+    def is_autograd_function(self) -> bool:
+        return any(name.startswith("torch.autograd.") and name.endswith("Function") for name in self.foreign)
+
+    @property
+    def has_only_torch_bases(self) -> bool:
+        return all(name.startswith("torch.") for name in self.unseen_bases)
+
+    @property
+    def unseen_bases(self) -> list[str]:
+        known = (*_NEUTRAL_BASES, "torch.autograd.")
+        return [name for name in self.foreign if not name.startswith(known)]
+
+
+class Resolver:
+    def __init__(self, project: Project, linted: File) -> None:
+        self.project = project
+        self._files: dict[str | None, File | None] = {linted.path: linted}
+        self._names: dict[tuple[File, str], Target | None] = {}
+        self._lineages: dict[ClassDefinition, Lineage] = {}
+
+    def file(self, path: str) -> File | None:
+        if path not in self._files:
+            text = self.project.text(path) if path.endswith(".py") else None
+            found = None if text is None else neighbour(path, text)
+            try:
+                self._files[path] = found if found and found.namespace else None
+            except (cst.ParserSyntaxError, RecursionError):
+                self._files[path] = None
+        return self._files[path]
+
+    def name(self, file: File, name: str) -> Target | None:
+        """What `name` means at the top level of `file`."""
+        found = self._defined(file, name)
+        if found is not None:
+            return found
+        if hasattr(builtins, name):
+            return f"builtins.{name}"
+        for star in file.namespace.star_imports:
+            if star.module.startswith("torch") and torch_api.exports(star.module, name):
+                return f"{star.module}.{name}"
+        return None if file.has_rival else torch_api.UNBOUND_NAMES.get(name)
+
+    def _defined(self, file: File, name: str) -> Target | None:
+        key = (file, name)
+        if key not in self._names:
+            self._names[key] = None  # Ends import cycles.
+            binding = file.namespace.bindings.get(name)
+            if binding is None:
+                self._names[key] = self._starred(file, name)
+            else:
+                self._names[key] = self.imported(file, binding) if isinstance(binding, Import) else binding
+        return self._names[key]
+
+    def _starred(self, file: File, name: str) -> Target | None:
+        for star in reversed(file.namespace.star_imports):
+            package = self.imported(file, star)
+            source = self.file(package.path) if isinstance(package, Package) else None
+            if source and (found := self._defined(source, name)):
+                return found
+        return None
+
+    def imported(self, file: File, imported: Import) -> Target | None:
+        path = None
+        if file.path and (imported.level or imported.module.partition(".")[0] not in _NEVER_FOLLOWED):
+            path = self.project.find_module(file.path, imported.module, imported.level)
+        module: Target = Package(path) if path else "." * imported.level + imported.module
+        if imported.attribute is None:
+            return module
+        return self.member(module, imported.attribute) or f"{imported.module}.{imported.attribute}"
+
+    def member(self, owner: Target, name: str) -> Target | None:
+        if isinstance(owner, str):
+            return f"{owner}.{name}"
+        if not isinstance(owner, Package):
+            return None
+        file = self.file(owner.path)
+        if file and name in file.namespace.bindings and (found := self._defined(file, name)):
+            return found
+        if not owner.path.endswith(".py") or os.path.basename(owner.path) == "__init__.py":
+            folder = os.path.dirname(owner.path) if owner.path.endswith(".py") else owner.path
+            if path := self.project.module_at(os.path.join(folder, name)):
+                return Package(path)
+        return self._defined(file, name) if file else None
+
+    def expression(self, file: File, node: cst.CSTNode) -> Target | None:
+        """What a dotted name means at the top level of `file`."""
+        return self.dotted(file, syntax.dotted(node) or "")
+
+    def dotted(self, file: File, name: str) -> Target | None:
+        first, *rest = name.split(".")
+        found = self.name(file, first) if first else None
+        for part in rest:
+            found = found and self.member(found, part)
+        return found
+
+    def lineage(self, cls: ClassDefinition) -> Lineage:
+        if cls not in self._lineages:
+            lineage = self._lineages[cls] = Lineage([cls], [])
+            for base in cls.node.bases:
+                node = base.value.value if type(base.value) is cst.Subscript else base.value
+                found = self.expression(cls.file, node)
+                if isinstance(found, ClassDefinition) and found is not cls:
+                    inherited = self.lineage(found)
+                    # A base that two parents share comes after both, as in Python's own order.
+                    lineage.classes[1:] = [known for known in lineage.classes[1:] if known not in inherited.classes]
+                    lineage.classes.extend(inherited.classes)
+                    lineage.foreign.extend(inherited.foreign)
+                else:
+                    lineage.foreign.append(found if isinstance(found, str) else syntax.last_name(node))
+        return self._lineages[cls]

@@ -1,0 +1,168 @@
+"""Small questions about libcst nodes, answered by walking their fields: visitors and matchers cost far more."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import libcst as cst
+
+_LAYOUT_FIELDS = frozenset(
+    {"lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "semicolon", "dot", "equal", "colon"}
+    | {"header", "footer", "leading_lines", "lines_after_decorators", "first_colon", "second_colon"}
+)
+_EMPTY_MODULE = cst.Module([])
+
+
+@cache
+def _fields(kind: type[cst.CSTNode]) -> tuple[str, ...]:
+    names = (field.name for field in dataclasses.fields(kind))
+    return tuple(name for name in names if name not in _LAYOUT_FIELDS and "whitespace" not in name)
+
+
+def children(node: cst.CSTNode) -> list[cst.CSTNode]:
+    found: list[cst.CSTNode] = []
+    for name in _fields(type(node)):
+        value = getattr(node, name)
+        if type(value) in (tuple, list):
+            found.extend(value)
+        elif hasattr(value, "_codegen"):  # Much faster than isinstance on libcst's abstract classes.
+            found.append(value)
+    return found
+
+
+def walk(node: cst.CSTNode, skip: tuple[type, ...] = ()) -> Iterator[cst.CSTNode]:
+    """`node` and all below it, parents first, without entering nodes whose type is in `skip`."""
+    pending = [node]
+    while pending:
+        current = pending.pop()
+        yield current
+        if current is node or type(current) not in skip:
+            pending.extend(reversed(children(current)))
+
+
+def words(node: cst.CSTNode, skip: tuple[type, ...] = ()) -> set[str]:
+    """Every identifier below `node`, attribute names included."""
+    return {child.value for child in walk(node, skip) if type(child) is cst.Name}
+
+
+def variables(node: cst.CSTNode) -> list[cst.Name]:
+    """The names below `node` that are variables, and not attributes or keywords."""
+    found, labels = [], set()
+    for child in walk(node):
+        if type(child) is cst.Attribute:
+            labels.add(child.attr)
+        elif type(child) is cst.Arg and child.keyword:
+            labels.add(child.keyword)
+        elif type(child) is cst.Name and child not in labels:
+            found.append(child)
+    return found
+
+
+def dotted(node: cst.CSTNode | None) -> str | None:
+    """`a.b.c`, where the expression is no more than that."""
+    parts = []
+    while type(node) is cst.Attribute:
+        parts.append(node.attr.value)
+        node = node.value
+    return ".".join([node.value, *reversed(parts)]) if type(node) is cst.Name else None
+
+
+def last_name(node: cst.CSTNode) -> str:
+    """The final identifier of a name, attribute, call or subscript: `heads` in `self.heads[i](x)`."""
+    while True:
+        if type(node) is cst.Call:
+            node = node.func
+        elif type(node) is cst.Subscript:
+            node = node.value
+        elif type(node) is cst.Attribute:
+            return node.attr.value
+        else:
+            return node.value if type(node) is cst.Name else ""
+
+
+def same(left: cst.CSTNode, right: cst.CSTNode) -> bool:
+    """Whether two expressions are equal but for layout."""
+    return type(left) is type(right) and all(
+        _same_field(getattr(left, name), getattr(right, name)) for name in _fields(type(left))
+    )
+
+
+def _same_field(left: object, right: object) -> bool:
+    if isinstance(left, tuple | list) and isinstance(right, tuple | list):
+        return len(left) == len(right) and all(map(_same_field, left, right))
+    if isinstance(left, cst.CSTNode) and isinstance(right, cst.CSTNode):
+        return same(left, right)
+    return left == right
+
+
+def code(node: cst.CSTNode) -> str:
+    return _EMPTY_MODULE.code_for_node(node)
+
+
+def target_names(target: cst.CSTNode) -> Iterator[str]:
+    if type(target) is cst.Name:
+        yield target.value
+    elif isinstance(target, cst.Tuple | cst.List):
+        for element in target.elements:
+            yield from target_names(element.value)
+
+
+def blocks(statement: cst.CSTNode) -> Iterator[Sequence[cst.CSTNode]]:
+    """The blocks of a compound statement that run in the same scope."""
+    clause: cst.CSTNode | None = statement
+    if type(statement) is cst.SimpleStatementLine:
+        yield statement.body
+    elif type(statement) is cst.Match:
+        yield from (case.body.body for case in statement.cases)
+    elif type(statement) in (cst.If, cst.For, cst.While, cst.With, cst.Try, cst.TryStar):
+        for part in (*getattr(statement, "handlers", ()), getattr(statement, "finalbody", None)):
+            if part is not None:
+                yield part.body.body
+        while clause is not None:
+            yield clause.body.body  # type: ignore[attr-defined]
+            clause = getattr(clause, "orelse", None)
+
+
+def statements(block: Sequence[cst.CSTNode]) -> Iterator[cst.CSTNode]:
+    """Every statement of a block and of the blocks inside it, in the same scope."""
+    for statement in block:
+        if type(statement) is not cst.SimpleStatementLine:
+            yield statement
+        for inner in blocks(statement):
+            yield from statements(inner)
+
+
+def targets(statement: cst.CSTNode) -> list[cst.BaseExpression]:
+    """What one statement assigns to, without the statements inside it."""
+    if type(statement) is cst.Assign:
+        return [target.target for target in statement.targets]
+    if type(statement) is cst.AugAssign or type(statement) is cst.For:
+        return [statement.target]
+    if type(statement) is cst.AnnAssign and statement.value is not None:
+        return [statement.target]
+    if type(statement) is cst.With:
+        return [item.asname.name for item in statement.items if item.asname]
+    return []
+
+
+def assigned_names(block: Sequence[cst.CSTNode]) -> set[str]:
+    return {name for statement in statements(block) for target in targets(statement) for name in target_names(target)}
+
+
+def keyword(call: cst.Call, name: str) -> cst.Arg | None:
+    return next((arg for arg in call.args if arg.keyword and arg.keyword.value == name), None)
+
+
+def positional(call: cst.Call) -> list[cst.BaseExpression]:
+    return [arg.value for arg in call.args if not arg.keyword and not arg.star]
+
+
+def is_name(node: cst.CSTNode | None, name: str) -> bool:
+    return type(node) is cst.Name and node.value == name
+
+
+def is_literal(node: cst.CSTNode) -> bool:
+    is_keyword = type(node) is cst.Name and node.value in ("True", "False", "None")
+    return is_keyword or isinstance(node, cst.Integer | cst.Float | cst.SimpleString)

@@ -1,0 +1,1 @@
+"""What torch, its frameworks and common names mean, as data."""

@@ -1,0 +1,126 @@
+"""What the libraries around torch do, one table each."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+
+def _set(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+@dataclass(frozen=True)
+class Framework:
+    packages: frozenset[str]
+    # Patterns over full names, such as `timm.create_model`.
+    module_classes: str = ""
+    model_factories: str = ""
+    # Calls that return the module that they are given, wrapped.
+    wrappers: str = ""
+    # Methods that the framework calls with grad off, and methods whose result it backpropagates.
+    grad_off_hooks: frozenset[str] = frozenset()
+    training_hooks: frozenset[str] = frozenset()
+    # Methods that backpropagate their first argument.
+    backward_methods: frozenset[str] = frozenset()
+    # Methods that take tensors and keep no graph.
+    reporting_methods: frozenset[str] = frozenset()
+    # Methods of a model that are a forward pass, and methods that turn grad off themselves.
+    forward_methods: frozenset[str] = frozenset()
+    grad_off_methods: frozenset[str] = frozenset()
+    # Fields of a model's output that are tensors.
+    output_fields: frozenset[str] = frozenset()
+    # Decorators that make a function answer requests.
+    handler_decorators: frozenset[str] = frozenset()
+
+
+TORCH = Framework(
+    packages=_set("torch"),
+    module_classes=r"torch\.(nn\.(\w+\.)*[A-Z]\w*|jit\.ScriptModule)",
+    wrappers=r"torch\.(compile|jit\.(script|trace)|.*\.(Distributed|FullySharded)?DataParallel|.*_norm)",
+    forward_methods=_set("forward __call__"),
+)
+LIGHTNING = Framework(
+    packages=_set("lightning pytorch_lightning lightning_fabric"),
+    module_classes=r"(\w+\.)*LightningModule",
+    grad_off_hooks=frozenset(
+        hook.format(stage)
+        for stage in ("validation", "test", "predict")
+        for hook in (
+            *("{}_step", "{}_step_end", "{}_epoch_end", "on_{}_start", "on_{}_end"),
+            *("on_{}_epoch_start", "on_{}_epoch_end", "on_{}_batch_start", "on_{}_batch_end"),
+        )
+    ),
+    training_hooks=_set("training_step"),
+    backward_methods=_set("backward manual_backward"),
+    reporting_methods=_set("log log_dict"),
+)
+TRANSFORMERS = Framework(
+    packages=_set("transformers peft"),
+    module_classes=r"transformers\.(\w+\.)*(?!TF|Flax)\w*(Model|For[A-Z]\w*)",
+    model_factories=r"(transformers|peft)\.(\w+\.)*(?!TF|Flax)\w*(Model|For[A-Z])\w*(\.from_(pretrained|config))?",
+    wrappers=r"peft\.get_peft_model",
+    training_hooks=_set("compute_loss"),
+    forward_methods=_set("get_image_features get_text_features"),
+    grad_off_methods=_set("generate"),
+    output_fields=_set("loss logits last_hidden_state pooler_output start_logits end_logits logits_per_image"),
+)
+ACCELERATE = Framework(packages=_set("accelerate"), backward_methods=_set("backward"))
+DEEPSPEED = Framework(packages=_set("deepspeed"), backward_methods=_set("backward"))
+TORCHVISION = Framework(
+    packages=_set("torchvision torchaudio"),
+    model_factories=r"torchvision\.models\.(\w+\.)*(get_model|(?!get_|list_)[a-z]\w*)",
+)
+TIMM = Framework(packages=_set("timm"), model_factories=r"timm\.(models\.)?create_model")
+TORCHMETRICS = Framework(packages=_set("torchmetrics"))
+GEOMETRIC = Framework(packages=_set("torch_geometric"), module_classes=r"torch_geometric\.nn\.(\w+\.)*MessagePassing")
+SERVERS = Framework(packages=frozenset(), handler_decorators=_set("route get post put websocket api_route"))
+
+FRAMEWORKS = (
+    *(TORCH, LIGHTNING, TRANSFORMERS, ACCELERATE, DEEPSPEED),
+    *(TORCHVISION, TIMM, TORCHMETRICS, GEOMETRIC, SERVERS),
+)
+
+
+def _union(field: str) -> frozenset[str]:
+    return frozenset().union(*(getattr(framework, field) for framework in FRAMEWORKS))
+
+
+def _any_of(field: str) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{pattern})" for each in FRAMEWORKS if (pattern := getattr(each, field))))
+
+
+TORCH_FAMILY = _union("packages")
+GRAD_OFF_HOOKS = _union("grad_off_hooks")
+TRAINING_HOOKS = _union("training_hooks")
+BACKWARD_METHODS = _union("backward_methods")
+REPORTING_METHODS = _union("reporting_methods")
+FORWARD_METHODS = _union("forward_methods")
+GRAD_OFF_METHODS = _union("grad_off_methods")
+OUTPUT_FIELDS = _union("output_fields")
+HANDLER_DECORATORS = _union("handler_decorators")
+is_module_class = _any_of("module_classes").fullmatch
+is_model_factory = _any_of("model_factories").fullmatch
+is_wrapper = _any_of("wrappers").fullmatch
+
+SERVER_PACKAGES = _set("flask fastapi starlette quart sanic bottle aiohttp")
+# Gradio takes its handlers as arguments of these calls.
+HANDLER_REGISTRATIONS = _set("Interface ChatInterface click submit change")
+
+# Libraries with their own models, tensors, `backward` or `no_grad`.
+RIVALS = _set("""
+    autograd chainer dynet equinox flax haiku jax jittor keras megengine micrograd mindspore mlx mxnet nnabla oneflow
+    paddle tensorflow tinygrad
+""")
+# Libraries that take numbers and arrays, and never keep or backpropagate a graph.
+NUMERIC_PACKAGES = _set("""
+    PIL argparse comet_ml csv cv2 datetime flask gc glob imageio json librosa logging loguru math matplotlib mlflow
+    numpy os pandas pathlib pickle plotly pprint re scipy seaborn shutil skimage sklearn soundfile statistics sys
+    tensorboardX time tqdm visdom wandb warnings xgboost lightgbm
+""")
+
+
+def returns_one_tensor(factory: str) -> bool:
+    """Whether the model that `factory` makes is a plain image classifier."""
+    is_structured = any(part in factory for part in ("detection", "segmentation", "inception", "googlenet", "flow"))
+    return factory.startswith("torchvision.") and not is_structured

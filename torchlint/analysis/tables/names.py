@@ -1,0 +1,71 @@
+"""What names suggest. A name may break a tie or make the analysis more careful; it never makes a fix safe."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+@lru_cache(maxsize=8192)
+def parts(name: str) -> tuple[str, ...]:
+    """`netG_ema` is `net`, `g` and `ema`."""
+    return tuple(part.lower() for part in _PART.findall(name))
+
+
+def _has_part(pattern: str) -> Callable[[str], bool]:
+    matches = re.compile("|".join(pattern.split())).fullmatch
+    return lambda name: any(map(matches, parts(name)))
+
+
+_model_word = re.compile(
+    r"model|\w*net|network|(auto)?encoder|decoder|backbone|generator|discriminator|classifier|critic|actor|policy"
+    r"|teacher|student|transformer|cnn|rnn|lstm|mlp|vae|bert|extractor|denoiser"
+).fullmatch
+_qualifier = re.compile(r"[a-z]|ema|target|old|ref|local|eval|copy").fullmatch
+
+
+def is_model(name: str) -> bool:
+    """`model`, `target_net` and `netG` are; `load_model` and `model_path` are not."""
+    found = parts(name)
+    while len(found) > 1 and _qualifier(found[-1]):
+        found = found[:-1]
+    makers = ("get", "load", "build", "create", "make", "init", "train", "test", "save", "run", "eval", "evaluate")
+    return bool(found) and bool(_model_word(found[-1])) and not (len(found) > 1 and found[0] in makers)
+
+
+is_loss = _has_part(r"\w*loss(es)? criteri(on|a) crit cost objective mse bce nll")
+is_inference = _has_part(r"""
+    eval evaluate evaluation val valid validate validation test testing predict prediction predictions infer inference
+    generate sample embed extract serve classify
+""")
+is_training = _has_part(r"train training fit learn optimi[sz]e finetune")
+# Code that may differentiate what it is given, or keep it for that.
+may_differentiate = _has_part(r"""
+    \w*grad\w* backward backprop\w* jacobian hessian saliency cam attack\w* adversarial fgsm pgd attribut(e|ion)s?
+    explain\w* train fit learn optimi[sz]e minimi[sz]e step update penalty derivative force forces store push remember
+""")
+may_switch_grad = _has_part(r"\w*grad\w* infer\w* eval\w* test\w* predict\w* context ctx mode guard froz(en)? freeze")
+is_reporting = _has_part(r"""
+    log logs logging logger print\w* info debug warn(ing)? error write\w* plot\w* \w*show display draw visuali[sz]\w*
+    vis render imsave imwrite savefig dump dumps report format postfix description scalars? histogram figure image
+    images assert\w* jsonify
+""")
+is_freezing = _has_part(r"freeze frozen")
+# Arguments of a `forward` that seldom carry a graph.
+is_constant_input = _has_part(r"""
+    \w*masks? labels? targets? y gt truth ids? idx index(es)? indices lengths? lens? sizes? shape step epoch batch
+    tokens? num n k dim flag training args kwargs boxes data pos
+""")
+is_few = _has_part(r"""
+    views? scales? levels? heads? layers? stages? branch(es)? modalit(y|ies) tasks? domains? types? outputs? outs
+    preds? feats? features crops? directions? keys? names? groups? experts? blocks? resolutions? pyramid
+""")
+is_mask = _has_part(r"\w*mask")
+# Attributes of a module that are one layer, or none.
+is_operation = _has_part(r"""
+    act activation relu gelu sigmoid softmax tanh drop(out)? norm bn ln \w*pool\w* fc linear lin proj(ection)? conv
+    emb(ed|edding)? cell fn func(tion)? transform augment\w* up(sample)? down(sample)? pad flatten head
+""")

@@ -1,0 +1,314 @@
+"""Abstract values. They are also the nodes of a flow graph, along which graphs go forward and need goes back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import libcst as cst
+
+    from torchlint.analysis.definitions import ClassDefinition, Code
+    from torchlint.analysis.facts import Forward, Frame, Loops, Origin, Use
+    from torchlint.analysis.resolver import Lineage, Package
+
+
+class Link(IntEnum):
+    """How one value comes from another."""
+
+    SAME = auto()  # It is that value, or holds it.
+    OPERATION = auto()  # A differentiable operation.
+    GUESS = auto()  # Probably differentiable, going by a name or a convention.
+    MAYBE = auto()  # Through code that cannot be seen: enough for need, not for a finding.
+    CUT = auto()  # The data goes on, the graph does not.
+
+
+class Kind(Enum):
+    TENSOR = auto()
+    PLAIN = auto()  # A number, a string, an array: anything that has no graph.
+    UNKNOWN = auto()
+
+
+class Grad(Enum):
+    ON = auto()
+    OFF = auto()
+    DEPENDS = auto()  # On in some runs: `set_grad_enabled(training)`.
+    UNSURE = auto()  # Possibly off in every run, or meant to be.
+
+
+class Mark(Enum):
+    """What the code shows about a value, by the way that it uses it."""
+
+    MODULE = auto()
+    MOVED = auto()  # `.to(device)` or `.cuda()`.
+    EVAL = auto()
+    FROZEN = auto()
+    THAWED = auto()
+    OPTIMIZER = auto()
+    OPTIMIZED = auto()
+    PARAMETER = auto()  # A leaf that requires grad.
+    DIFFERENTIATED = auto()  # An input that the code asks gradients for.
+    BUFFER = auto()
+    EVERY = auto()  # Stands for each parameter or child of its parent.
+    TENSOR = auto()  # It has a tensor's methods, as an array may too.
+    BACKPROPAGATED = auto()
+    ARGUMENT = auto()  # Passed in by a caller that is not in sight.
+    DISTRIBUTED = auto()
+    VOLATILE = auto()
+    DETACHED = auto()  # In place.
+    METRIC = auto()
+    ENTRIES = auto()  # The keys, values or items of a dict.
+
+
+class Value:
+    """`serial` orders values and facts in time; `loops` are those in which the value was made."""
+
+    __slots__ = ("inputs", "loops", "marks", "outputs", "parent", "serial", "uses")
+
+    def __init__(self) -> None:
+        self.serial = 0
+        self.loops: Loops = ()
+        self.inputs: list[tuple[Value, Link]] = []
+        self.outputs: list[tuple[Value, Link, int]] = []
+        self.uses: list[Use] = []
+        self.marks: frozenset[Mark] = frozenset()
+        # The module that it belongs to, or the value that it is a part or a view of.
+        self.parent: Value | None = None
+
+    @property
+    def identity(self) -> Value:
+        """The one value that this is known to be another name for."""
+        return self
+
+    def mark(self, mark: Mark) -> None:
+        self.identity.marks |= {mark}
+
+    def unmark(self, mark: Mark) -> None:
+        self.identity.marks -= {mark}
+
+    def has(self, mark: Mark) -> bool:
+        return mark in self.identity.marks
+
+    def ancestry(self) -> list[Value]:
+        """This value and its parents."""
+        chain = [self.identity]
+        while (parent := chain[-1].parent) is not None and parent.identity not in chain:
+            chain.append(parent.identity)
+        return chain
+
+    @property
+    def is_frozen(self) -> bool:
+        for owner in self.ancestry():
+            if Mark.FROZEN in owner.marks or Mark.THAWED in owner.marks:
+                return Mark.FROZEN in owner.marks
+        return False
+
+
+class Data(Value):
+    """A tensor, a plain value, or something unknown."""
+
+    __slots__ = (
+        *("alias_of", "call", "computed", "is_loss", "kind", "maker"),
+        *("operation", "origin", "parts", "since", "witness"),
+    )
+
+    def __init__(self, kind: Kind = Kind.UNKNOWN, operation: str = "") -> None:
+        super().__init__()
+        self.kind = kind
+        self.operation = operation
+        self.origin: Origin | None = None
+        # Set where a backward shows that it has a graph.
+        self.witness: Origin | None = None
+        # The call of something unknown that returned it.
+        self.call: Forward | None = None
+        # It is what something unseen with the name of a loss returned.
+        self.is_loss = False
+        self.alias_of: Value | None = None
+        # Whether a call that could build a graph lies upstream.
+        self.computed = False
+        # The full name of the foreign function or class that returned it.
+        self.maker = ""
+        self.parts: dict[object, Value] = {}
+        # For a running total, the loops around its first value.
+        self.since: Loops | None = None
+
+    @property
+    def identity(self) -> Value:
+        return self.alias_of or self
+
+
+class Constant(Data):
+    """A literal. Only one that was `passed` as an argument decides a branch: the others are settings to be edited."""
+
+    __slots__ = ("passed", "value")
+
+    def __init__(self, value: object, passed: bool = False) -> None:
+        super().__init__(Kind.PLAIN)
+        self.value = value
+        self.passed = passed
+
+
+@dataclass(eq=False)
+class Cell:
+    """What a container holds under one key, at any time."""
+
+    node: Data
+    values: list[Value] = field(default_factory=list)
+    handed_out: list[Value] = field(default_factory=list)
+
+
+ANY_KEY = object()
+
+
+class Container(Value):
+    """A list, tuple, set, deque or dict. Values under keys that are not known go under `ANY_KEY`."""
+
+    __slots__ = ("aliases", "blurred", "bound", "cells", "default", "kind", "length", "names", "shuffled", "spill")
+
+    def __init__(self, kind: str, length: int | None = None) -> None:
+        super().__init__()
+        self.kind = kind
+        self.length = length
+        self.cells: dict[object, Cell] = {}
+        self.names: tuple[str, ...] = ()
+        self.aliases: list[Container] = []
+        self.default: Value | None = None
+        self.bound: int | None = None
+        # Whatever else may be in it, put there by code that was not followed.
+        self.spill: Data | None = None
+        self.shuffled = False
+        # Its entries have been overwritten, so what it once held proves nothing.
+        self.blurred = False
+
+    @property
+    def contents(self) -> list[Value]:
+        return [value for cell in self.cells.values() for value in cell.values]
+
+
+class Layer(Value):
+    """A module from torch or a library of models."""
+
+    __slots__ = ("children", "name", "parts")
+
+    def __init__(self, name: str, children: list[Value] | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self.children = children or []
+        self.parts: dict[object, Value] = {}
+
+
+@dataclass
+class Arguments:
+    positional: list[Value] = field(default_factory=list)
+    keywords: dict[str, Value] = field(default_factory=dict)
+    # From `*values` and `**values`, where their length or keys are not known.
+    spread: list[Value] = field(default_factory=list)
+
+    @property
+    def values(self) -> list[Value]:
+        return [*self.positional, *self.keywords.values(), *self.spread]
+
+    def get(self, position: int, *names: str) -> Value | None:
+        if 0 <= position < len(self.positional):
+            return self.positional[position]
+        return next((self.keywords[name] for name in names if name in self.keywords), None)
+
+    def after(self, count: int) -> Arguments:
+        return Arguments(self.positional[count:], self.keywords, self.spread)
+
+
+class Instance(Value):
+    """An object of one of the project's classes."""
+
+    __slots__ = ("closure", "fields", "lineage", "made_with", "parts", "pending", "prepared", "shared", "spill")
+
+    def __init__(self, lineage: Lineage, closure: Frame | None = None) -> None:
+        super().__init__()
+        self.lineage = lineage
+        self.closure = closure
+        self.made_with: Arguments | None = None
+        # `__init__` runs when an attribute is first needed, and `fields` keeps what it assigned.
+        self.pending = False
+        self.prepared: set[Code] = set()
+        self.fields: dict[str, Value] = {}
+        self.parts: dict[object, Value] = {}
+        self.spill: Data | None = None
+        # It stands for several objects, so an assignment does not replace what an attribute held.
+        self.shared = False
+
+
+class Function(Value):
+    __slots__ = ("bound", "closure", "code", "receiver")
+
+    def __init__(
+        self, code: Code, closure: Frame | None = None, receiver: Value | None = None, bound: Arguments | None = None
+    ) -> None:
+        super().__init__()
+        self.code = code
+        self.closure = closure
+        self.receiver = receiver
+        self.bound = bound
+
+
+class Class(Value):
+    __slots__ = ("closure", "definition")
+
+    def __init__(self, definition: ClassDefinition, closure: Frame | None = None) -> None:
+        super().__init__()
+        self.definition = definition
+        self.closure = closure
+
+
+class Record(Value):
+    """A class made by `namedtuple`."""
+
+    __slots__ = ("names",)
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        super().__init__()
+        self.names = names
+
+
+class Foreign(Value):
+    """Something from outside the project, by its full name."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+
+class Imported(Value):
+    """One of the project's own modules."""
+
+    __slots__ = ("package",)
+
+    def __init__(self, package: Package) -> None:
+        super().__init__()
+        self.package = package
+
+
+class Switch(Value):
+    """A context manager. `grad` is the mode inside it, or None where it leaves the mode alone."""
+
+    __slots__ = ("autocast", "grad", "node", "restores")
+
+    def __init__(self, grad: Grad | None, node: cst.CSTNode | None = None, autocast: bool = False) -> None:
+        super().__init__()
+        self.grad = grad
+        self.node = node
+        self.autocast = autocast
+        # `set_grad_enabled` switches when it is made, and on exit restores the mode from before that.
+        self.restores: Grad | None = None
+
+
+class Choice(Value):
+    """One of several modules, objects or functions, picked in `loops`."""
+
+    __slots__ = ("options",)
+
+    def __init__(self, options: list[Value]) -> None:
+        super().__init__()
+        self.options = options

@@ -1,0 +1,236 @@
+"""Assignments, and the stores among them: running totals and writes by index."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.facts import Assignment, Slot, Store, Storing, Usage
+from torchlint.analysis.values import (
+    ANY_KEY,
+    Choice,
+    Constant,
+    Container,
+    Data,
+    Grad,
+    Instance,
+    Kind,
+    Link,
+    Mark,
+    Value,
+)
+from torchlint.analysis.walk import attributes, containers, expressions, iteration, scopes, tensors
+
+if TYPE_CHECKING:
+    from torchlint.analysis.walk.walker import Walker
+
+
+def assign(walker: Walker, node: cst.Assign | cst.AnnAssign) -> None:
+    if node.value is None:
+        return
+    value = walker.value(node.value)
+    for target in syntax.targets(node):
+        previous = own_value(target, node.value)
+        if previous is not None and (old := walker.frame.values.get(previous)) and type(value) is not Constant:
+            _accumulate(walker, target, old, value, node.value, node)
+        else:
+            bind(walker, target, value, node, node.value)
+
+
+def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.BaseExpression | None:
+    """Where `value` folds something into what `target` held: the `total` on the right of `total = total + x`."""
+    pending = [(value, False)]
+    while pending:
+        node, is_combined = pending.pop()
+        if is_combined and (syntax.same(node, target) or _is_lookup_of(node, target)):
+            return node
+        if type(node) is cst.BinaryOperation:
+            pending += [(node.left, True), (node.right, True)]
+        elif type(node) is cst.IfExp:
+            pending += [(node.body, is_combined), (node.orelse, is_combined)]
+        elif isinstance(node, cst.Tuple | cst.List) and is_combined:
+            pending += [(element.value, True) for element in node.elements]
+        elif type(node) is cst.Call and syntax.last_name(node) in tensors.COMBINING:
+            operands = [node.func.value] if type(node.func) is cst.Attribute else []
+            pending += [(operand, True) for operand in (*operands, *syntax.positional(node))]
+    return None
+
+
+def _is_lookup_of(node: cst.BaseExpression, target: cst.BaseExpression) -> bool:
+    """`sums.get(key, 0)` for `sums[key]`."""
+    return (
+        type(target) is cst.Subscript
+        and type(node) is cst.Call
+        and type(node.func) is cst.Attribute
+        and node.func.attr.value == "get"
+        and syntax.same(node.func.value, target.value)
+    )
+
+
+def augment(walker: Walker, node: cst.AugAssign) -> None:
+    old, added = walker.value(node.target), walker.value(node.value)
+    if type(old) is Container and old.kind != "tuple" and type(node.operator) in (cst.AddAssign, cst.BitOrAssign):
+        collect(walker, old, containers.values_of(walker, added), node.target, node.value, node)
+        return
+    new = expressions.combine(walker, type(node.operator).__name__.removesuffix("Assign"), old, added, node)
+    if type(old) is Data and _may_be_shared(old):
+        tensors.mutate(walker, old, new, Link.MAYBE)
+    _accumulate(walker, node.target, old, new, node.value, node)
+
+
+def _may_be_shared(value: Data) -> bool:
+    """Whether `+=` changes a tensor that other names may refer to. A total that starts as a number is not one."""
+    while value.operation in ("carried", "attribute") and value.inputs:
+        first = value.inputs[0][0]
+        if type(first) is not Data:
+            return False
+        value = first
+    return value.kind is not Kind.PLAIN and value.operation != "entry"
+
+
+def _accumulate(
+    walker: Walker, target: cst.BaseExpression, old: Value, new: Value, source: cst.BaseExpression, node: cst.CSTNode
+) -> None:
+    since, slot = containers.since(old), _slot(walker, target)
+    holder = old
+    if type(target) is cst.Subscript:
+        holder = _evaluated(walker, target.value)
+        since = containers.since(holder)
+    elif slot is not None and isinstance(slot[0], Value) and len(slot[0].loops) > len(since):
+        since = slot[0].loops
+    if isinstance(new, Data):
+        new.since = since
+    how = Storing.COLLECT if type(new) is Container else Storing.ACCUMULATE
+    key = expressions.subscript_key(walker, target) if type(target) is cst.Subscript else None
+    walker.record(Store(how, target, source, holder, new, since, key, slot), node)
+    if type(new) is Container:
+        new.loops = since
+    if type(target) is cst.Subscript:
+        _set_item(walker, holder, key, new, node)
+    elif type(target) is cst.Attribute:
+        attributes.assign(walker, _evaluated(walker, target.value), target.attr.value, new, node)
+    elif type(target) is cst.Name:
+        scopes.write(walker, target.value, new)
+
+
+def _evaluated(walker: Walker, node: cst.BaseExpression) -> Value:
+    return walker.frame.values.get(node) or walker.value(node)
+
+
+def _slot(walker: Walker, target: cst.BaseExpression | None) -> Slot | None:
+    while type(target) is cst.Subscript:
+        target = target.value
+    if type(target) is cst.Name:
+        return scopes.owner_of(walker, target.value), target.value
+    if type(target) is cst.Attribute:
+        owner = _evaluated(walker, target.value)
+        return (owner.options[0] if type(owner) is Choice else owner).identity, target.attr.value
+    return None
+
+
+def bind(
+    walker: Walker,
+    target: cst.BaseExpression,
+    value: Value,
+    node: cst.CSTNode,
+    source: cst.BaseExpression | None = None,
+) -> None:
+    """Assign `value`, which is the expression `source` where there is one."""
+    if type(target) is cst.Name:
+        if len(walker.loops) > 1 and not getattr(value, "computed", False):
+            walker.record(Assignment(scopes.owner_of(walker, target.value), target.value, value), node)
+        scopes.write(walker, target.value, _restarted(walker, value))
+    elif type(target) is cst.Attribute:
+        attributes.assign(walker, walker.value(target.value), target.attr.value, _restarted(walker, value), node)
+    elif type(target) is cst.Subscript:
+        holder, key = walker.value(target.value), expressions.subscript_key(walker, target)
+        stored = containers.tap(walker, value)
+        if source is not None and type(holder) is not Instance:
+            since = containers.since(holder)
+            walker.record(Store(Storing.INDEX, target, source, holder, stored, since, key, _slot(walker, target)), node)
+        _set_item(walker, holder, key, stored, node)
+    elif isinstance(target, cst.Tuple | cst.List):
+        _unpack(walker, target, value, node, source)
+
+
+def _restarted(walker: Walker, value: Value) -> Value:
+    """A variable that takes an older value starts its own life now: `loss = base`, then `loss = loss + extra`."""
+    if type(value) is not Data or not value.computed or containers.since(value) == walker.loops:
+        return value
+    return walker.alias(value) if value.kind is Kind.TENSOR or value.since is not None else value
+
+
+def _unpack(
+    walker: Walker, target: cst.Tuple | cst.List, value: Value, node: cst.CSTNode, source: cst.BaseExpression | None
+) -> None:
+    count, after_star = len(target.elements), False
+    sources = source.elements if isinstance(source, cst.Tuple) and len(source.elements) == count else None
+    for position, element in enumerate(target.elements):
+        item: Value
+        if type(element) is cst.StarredElement:
+            item, after_star = containers.many(walker, containers.element(walker, value)), True
+        elif type(value) is Container and value.kind == "dict":
+            item = walker.plain()
+        else:
+            item = iteration.index(walker, value, walker.constant(position - count if after_star else position), node)
+        bind(walker, element.value, item, node, sources[position].value if sources else source)
+
+
+def _set_item(walker: Walker, holder: Value, key: Value | None, value: Value, node: cst.CSTNode) -> None:
+    if type(holder) is Container:
+        if key is None:
+            value = containers.element(walker, value)
+        if type(value) is Data and value.identity.inputs and any(map(_is_computed, holder.contents)):
+            holder.blurred = holder.blurred or not value.computed
+        constant = containers.key_of(key)
+        containers.put(walker, holder, ANY_KEY if isinstance(constant, int) and constant < 0 else constant, value)
+    elif type(holder) is Data:
+        if holder.kind is Kind.PLAIN and holder.operation != "attribute":
+            walker.use(value, Usage.CONSUMED)
+        elif holder.kind is Kind.TENSOR or holder.has(Mark.TENSOR):
+            tensors.mutate(walker, holder, value, Link.CUT if walker.grad is Grad.OFF else Link.OPERATION)
+        else:
+            _into_unknown(walker, holder, value)
+            if (constant := containers.key_of(key)) is not ANY_KEY:
+                holder.parts[constant] = value
+    elif iteration.special(walker, holder, "__setitem__", [key or walker.plain(), value], node) is None:
+        _into_unknown(walker, holder, value)
+
+
+def _is_computed(value: Value) -> bool:
+    return type(value) is Data and value.computed
+
+
+def _into_unknown(walker: Walker, holder: Value, value: Value) -> None:
+    tensors.mutate(walker, holder, value, Link.MAYBE)
+    walker.use(value, Usage.ESCAPED)
+
+
+def collect(
+    walker: Walker,
+    holder: Value,
+    value: Value,
+    target: cst.BaseExpression | None,
+    source: cst.BaseExpression | None,
+    node: cst.CSTNode,
+) -> None:
+    """Add `value` to a list, a set or something that looks like one."""
+    stored = containers.tap(walker, value)
+    if source is not None:
+        since = containers.since(holder)
+        walker.record(Store(Storing.COLLECT, target, source, holder, stored, since, None, _slot(walker, target)), node)
+    if type(holder) is Container:
+        for each in (holder, *holder.aliases):
+            each.length = None
+        containers.put(walker, holder, ANY_KEY, stored)
+    else:
+        _into_unknown(walker, holder, stored)
+
+
+def empty(walker: Walker, holder: Value, node: cst.CSTNode) -> None:
+    """Note that `holder` loses entries here."""
+    walker.record(Assignment(holder, "", None), node)
+    if type(holder) is Container:
+        holder.length, holder.shuffled = None, holder.kind != "dict"

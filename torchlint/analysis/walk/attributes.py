@@ -1,0 +1,307 @@
+"""Reading and writing attributes, and finding out what an object's attributes hold when it comes from elsewhere."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.definitions import Code
+from torchlint.analysis.facts import Assignment, Frame, Guard, Keeper, Read, Usage
+from torchlint.analysis.tables import frameworks
+from torchlint.analysis.values import (
+    Arguments,
+    Choice,
+    Class,
+    Constant,
+    Container,
+    Data,
+    Foreign,
+    Function,
+    Imported,
+    Instance,
+    Kind,
+    Layer,
+    Link,
+    Mark,
+    Value,
+)
+from torchlint.analysis.walk import calls, containers, modules, scopes, tensors
+from torchlint.analysis.walk.state import Bound, Changes
+
+if TYPE_CHECKING:
+    from torchlint.analysis.walk.walker import Walker
+
+_MAX_PREPARING_METHODS = 3
+
+
+def get(walker: Walker, owner: Value, name: str, node: cst.CSTNode) -> Value:
+    if type(owner) is Foreign:
+        return walker.new(Foreign(f"{owner.name}.{name}"))
+    if type(owner) is Instance:
+        return _of_instance(walker, owner, name, node)
+    if isinstance(owner, Data):
+        return tensors.attribute(walker, owner, name) or _of_unknown(walker, owner, name, node)
+    if type(owner) is Layer:
+        return _of_layer(walker, owner, name)
+    if type(owner) is Imported:
+        target = walker.resolver.member(owner.package, name)
+        return scopes.materialise(walker, target) if target else walker.unknown()
+    if type(owner) is Choice:
+        return picked(walker, owner, [get(walker, option, name, node) for option in owner.options])
+    if type(owner) is Container:
+        return containers.get(walker, owner, owner.names.index(name) if name in owner.names else name)
+    if type(owner) is Class and (method := walker.resolver.lineage(owner.definition).method(name)):
+        receiver = owner if "classmethod" in method.decorator_names else None
+        return walker.new(Function(method, owner.closure, receiver))
+    result = walker.unknown()
+    walker.use(result, Usage.ESCAPED)
+    return result
+
+
+def picked(walker: Walker, choice: Choice, results: list[Value]) -> Value:
+    """Join what each option gave, remembering that it varies as the choice does."""
+    result = containers.join(walker, results)
+    if isinstance(result, Data | Container):
+        return result
+    varying = walker.new(Choice(result.options if type(result) is Choice else [result]))
+    varying.loops = choice.loops
+    return varying
+
+
+def _of_instance(walker: Walker, owner: Instance, name: str, node: cst.CSTNode) -> Value:
+    if (owner, name) not in walker.bindings.current and name not in owner.fields:
+        if method := owner.lineage.method(name):
+            return _bound_method(walker, owner, method, node)
+        if name == "__class__":
+            return walker.new(Class(owner.lineage.classes[0]))
+        if name == "training":
+            return walker.plain()
+    value = current(walker, owner, name)
+    if type(value) is Data and value.kind is not Kind.UNKNOWN and _is_left_from_training(walker, owner, name):
+        return walker.derive([value], Link.CUT, value.kind)
+    if isinstance(value, Data | Container):
+        walker.record(Read(owner, name, value), node)
+    return value
+
+
+def _is_left_from_training(walker: Walker, owner: Instance, name: str) -> bool:
+    """Whether this reads, outside training, a statistic that an earlier call stored. Its graph is of no use there."""
+    if not any(map(_excludes_training, walker.guards)):
+        return False
+    bound = walker.bindings.current.get((owner, name))
+    is_stale = bound is None or bound.value.serial < walker.frame.serial or bound.value is owner.fields.get(name)
+    return is_stale and bound is not None and not bound.value.has(Mark.PARAMETER)
+
+
+def _excludes_training(guard: Guard) -> bool:
+    test, holds = guard
+    if type(test) is cst.UnaryOperation and type(test.operator) is cst.Not:
+        return _excludes_training(Guard(test.expression, not holds))
+    if type(test) is cst.BooleanOperation:
+        return _excludes_training(Guard(test.left, holds)) or _excludes_training(Guard(test.right, holds))
+    return not holds and syntax.dotted(test) == "self.training"
+
+
+def _bound_method(walker: Walker, owner: Instance, method: Code, node: cst.CSTNode) -> Value:
+    decorators = method.decorator_names
+    receiver: Value | None = owner
+    if "staticmethod" in decorators:
+        receiver = None
+    elif "classmethod" in decorators:
+        receiver = walker.new(Class(owner.lineage.classes[0]))
+    function = walker.new(Function(method, owner.closure, receiver))
+    if any(decorator.endswith("property") for decorator in decorators):
+        return walker.call(function, Arguments(), node)
+    return function
+
+
+def current(walker: Walker, owner: Value, name: str) -> Value:
+    """What an attribute holds now."""
+    slot = (owner, name)
+    if slot not in walker.bindings.current:
+        first = _first_value(walker, owner, name) if type(owner) is Instance else part(walker, owner, name)
+        walker.bindings.current[slot] = Bound(first, owner.loops)
+    return scopes.read(walker, slot) or walker.unknown()
+
+
+def _first_value(walker: Walker, owner: Instance, name: str) -> Value:
+    prepare(walker, owner, name)
+    with walker.aside(owner.loops):
+        value = owner.fields.get(name) or _class_constant(walker, owner, name)
+        if value is None or (type(value) is Constant and value.value in (None, ...)):
+            value = walker.derive([value] if value else [], Link.SAME, operation="attribute")
+        elif type(value) is Constant and not owner.loops:
+            value = walker.derive([value], Link.SAME, Kind.PLAIN, "attribute")
+        owner.fields[name] = value
+        _adopt(owner, value)
+        if owner.spill is not None and isinstance(value, Data | Container | Instance):
+            containers.absorb(walker, value, owner.spill)
+        if not owner.loops and isinstance(value, Data | Container):
+            _keep(walker, owner, name, value)
+        elif isinstance(value, Data | Container):
+            walker.link(value, owner, Link.MAYBE)
+    return value
+
+
+def _adopt(owner: Value, value: Value) -> None:
+    if value.identity.parent is None and not isinstance(value, Constant | Foreign | Function):
+        value.identity.parent = owner
+        if type(value) is Container:
+            for child in value.contents:
+                _adopt(owner, child)
+
+
+def _keep(walker: Walker, owner: Value, name: str, value: Value) -> None:
+    if type(owner) is Instance:
+        first = owner.fields.get(name)
+        walker.use(value, Usage.KEPT, Keeper(name, owner.lineage.classes[0], bool(first and first.has(Mark.BUFFER))))
+    else:
+        walker.use(value, Usage.KEPT, Keeper(name, None))
+
+
+def _class_constant(walker: Walker, owner: Instance, name: str) -> Value | None:
+    for cls in owner.lineage.classes:
+        if (node := cls.constants.get(name)) is not None:
+            if type(node) is cst.Name and node.value in cls.methods:
+                return walker.new(Function(cls.methods[node.value], owner.closure, owner))
+            walker.frame = Frame(cls.file.top, walker.tick(), None, None, owner.closure, (), (), is_setup=True)
+            return walker.value(node)
+    return None
+
+
+def prepare(walker: Walker, owner: Instance, name: str = "") -> None:
+    """Walk `__init__` if that is still to do, and then the methods that set up the attribute `name`."""
+    if owner.pending:
+        owner.pending = False
+        if init := owner.lineage.method("__init__"):
+            _walk_as_setup(walker, owner, init, owner.made_with)
+    known = owner.fields.get(name)
+    if not name or (owner.loops and known is not None):
+        return
+    is_unset = known is None or type(known) is Constant
+    assigns = re.compile(rf"self\.{re.escape(name)}\b[^\n=(]*(?<![-+*/!<>=])=(?!=)")
+    active = {frame.code for frame in walker.frame.stack()}
+    methods = [
+        method
+        for cls in owner.lineage.classes
+        for method in cls.all_methods
+        if f"self.{name}" in method.text and method.name != "__init__"
+        if method not in owner.prepared and method not in active and ".backward(" not in method.text
+        if (is_unset and assigns.search(method.text)) or ("requires_grad" in method.text and not is_unset)
+    ]
+    if not owner.loops:
+        for method in methods[:_MAX_PREPARING_METHODS]:
+            _walk_as_setup(walker, owner, method, None)
+
+
+def _walk_as_setup(walker: Walker, owner: Instance, method: Code, arguments: Arguments | None) -> None:
+    owner.prepared.add(method)
+    mark = walker.bindings.mark()
+    with walker.aside(owner.loops):
+        calls.run_as_setup(walker, walker.new(Function(method, owner.closure, owner)), arguments)
+        settle(walker, walker.bindings.undo(mark))
+
+
+def settle(walker: Walker, made: Changes) -> None:
+    """Keep what setup code assigned, whatever branch the walk is in."""
+    for (owner, name), bound in made.items():
+        if type(owner) is Instance:
+            known = owner.fields.get(name)
+            if known is None or type(known) is Constant or (owner, name) not in walker.bindings.current:
+                owner.fields[name] = bound.value
+                _adopt(owner, bound.value)
+            elif type(known) is Data and known.operation == "attribute":  # Setup code read it before it set it.
+                owner.fields[name] = bound.value
+                del walker.bindings.current[owner, name]
+        elif isinstance(owner, Frame) and not owner.code.is_top_level:
+            walker.bindings.current[owner, name] = bound
+        elif isinstance(owner, Data | Layer):
+            owner.parts.setdefault(name, bound.value)
+
+
+def _of_layer(walker: Walker, owner: Layer, name: str) -> Value:
+    if name in ("training", "in_features", "out_features", "config", "device"):
+        return walker.plain()
+    value = current(walker, owner, name)
+    if name.startswith(("weight", "bias")) and type(value) is Data:
+        value.kind = Kind.TENSOR
+        value.mark(Mark.PARAMETER)
+    return value
+
+
+def _of_unknown(walker: Walker, owner: Data, name: str, node: cst.CSTNode) -> Value:
+    if owner.kind is Kind.PLAIN and owner.operation != "attribute":
+        return walker.plain(owner)
+    identity = owner.identity
+    if not isinstance(identity, Data):
+        return walker.derive([owner], Link.MAYBE)
+    value = current(walker, identity, name)
+    walker.record(Read(identity, name, value), node)
+    if identity is owner or type(value) is not Data:
+        return value
+    result = walker.alias(value)
+    walker.link(owner, result, Link.GUESS if name in frameworks.OUTPUT_FIELDS else Link.MAYBE)
+    return result
+
+
+def part(walker: Walker, owner: Value, key: object) -> Value:
+    """An attribute or entry of something unknown. The same one each time, so that what is learnt of it stays."""
+    parts = owner.parts if isinstance(owner, Data | Layer | Instance) else {}
+    if key not in parts:
+        is_output = type(owner) is Data and owner.computed
+        # By convention the first thing that a model returns, or one with a well-known name, is a tensor.
+        is_conventional = is_output and (key == 0 or key in frameworks.OUTPUT_FIELDS)
+        is_known = is_conventional and type(owner) is Data and owner.operation == "model output"
+        link = Link.OPERATION if is_known else Link.GUESS if is_conventional else Link.MAYBE
+        result = parts[key] = walker.derive([owner], link, operation="part")
+        result.parent, result.loops = owner, owner.loops
+        if isinstance(key, str) and not is_output:
+            walker.use(result, Usage.KEPT, Keeper(key, None))
+    return parts[key]
+
+
+def assign(walker: Walker, owner: Value, name: str, value: Value, node: cst.CSTNode) -> None:
+    if type(owner) is Choice:
+        for option in owner.options:
+            if type(option) is Instance and len(owner.options) > 1:
+                option.shared = True
+            assign(walker, option, name, value, node)
+        if name == "requires_grad":
+            modules.set_requires_grad(walker, owner, value, is_attribute=True)
+        return
+    walker.record(Assignment(owner, name, value), node)
+    if name == "requires_grad":
+        modules.set_requires_grad(walker, owner, value, is_attribute=True)
+    elif name == "volatile":
+        owner.mark(Mark.VOLATILE)
+    elif name == "data" and isinstance(owner, Data) and (owner.kind is Kind.TENSOR or owner.operation == "element"):
+        walker.use(value, Usage.CONSUMED)
+    elif type(owner) is Instance:
+        _assign_on_instance(walker, owner, name, value)
+    elif type(owner) is Container:
+        containers.put(walker, owner, name, value)
+    else:
+        if isinstance(owner, Data | Layer):
+            walker.bind((owner.identity, name), value)
+            walker.link(value, owner, Link.MAYBE)
+        _keep(walker, owner, name, value)
+
+
+def _assign_on_instance(walker: Walker, owner: Instance, name: str, value: Value) -> None:
+    if owner.pending:
+        prepare(walker, owner)
+    _adopt(owner, value)
+    if owner.loops:
+        walker.link(value, owner, Link.MAYBE)
+    elif not walker.frame.is_setup and type(value) is not Constant:
+        _keep(walker, owner, name, value)
+    setter = owner.lineage.method(name)
+    if setter is not None and "property" in setter.decorator_names:
+        walker.use(value, Usage.ESCAPED)
+        return
+    if owner.shared and (owner, name) in walker.bindings.current:
+        value = containers.join(walker, [value, current(walker, owner, name)])
+    walker.bind((owner, name), value)

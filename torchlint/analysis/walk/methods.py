@@ -1,0 +1,301 @@
+"""Method calls, by the kind of their receiver."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.facts import Usage
+from torchlint.analysis.tables import frameworks, names, torch_api
+from torchlint.analysis.values import (
+    ANY_KEY,
+    Arguments,
+    Choice,
+    Class,
+    Container,
+    Data,
+    Function,
+    Grad,
+    Instance,
+    Kind,
+    Layer,
+    Link,
+    Mark,
+    Switch,
+    Value,
+)
+from torchlint.analysis.walk import assignments, attributes, backward, calls, containers, control, modules, tensors
+
+if TYPE_CHECKING:
+    from torchlint.analysis.walk.walker import Walker
+
+_ADDING = frozenset({"append", "appendleft", "extend", "extendleft", "insert"})
+_TEXT_METHODS = frozenset({"format", "join"})
+_MAX_RECEIVERS = 4
+
+
+def call(walker: Walker, receiver: Value, name: str, arguments: Arguments, node: cst.Call) -> Value:
+    result: Value | None = None
+    if type(receiver) is Container:
+        result = _of_container(walker, receiver, name, arguments, node)
+    elif isinstance(receiver, Data):
+        return _of_data(walker, receiver, name, arguments, node)
+    elif type(receiver) is Instance:
+        result = _of_instance(walker, receiver, name, arguments, node)
+    elif type(receiver) is Layer:
+        result = _of_module(walker, receiver, name, arguments, node)
+    elif type(receiver) is Choice:
+        return _of_choice(walker, receiver, name, arguments, node)
+    elif type(receiver) is Class:
+        result = _of_class(walker, receiver, name, arguments, node)
+    elif type(receiver) is Switch and name in ("__enter__", "__exit__"):
+        walker.grad = Grad.UNSURE
+        return walker.plain()
+    if result is not None:
+        return result
+    callee = walker.frame.values[node.func] = attributes.get(walker, receiver, name, node.func)
+    return walker.call(callee, arguments, node)
+
+
+def _of_choice(walker: Walker, choice: Choice, name: str, arguments: Arguments, node: cst.Call) -> Value:
+    if all(isinstance(option, Instance | Layer) and _is_field(walker, option, name) for option in choice.options):
+        return walker.call(attributes.get(walker, choice, name, node.func), arguments, node)
+    is_cheap = name in torch_api.MODULE_METHODS or name in torch_api.MODULE_MOVES or name in ("train", "requires_grad_")
+    options = choice.options if is_cheap else choice.options[:_MAX_RECEIVERS]
+    results, branches = [], control.Branches(walker)
+    for option in options:
+        mark = walker.bindings.mark()
+        results.append(call(walker, option, name, arguments, node))
+        branches.add(walker.bindings.undo(mark))
+    branches.merge()
+    if len(options) < len(choice.options):
+        results.append(calls.unseen(walker, name, None, arguments, node))
+    return attributes.picked(walker, choice, results)
+
+
+def _is_field(walker: Walker, owner: Value, name: str) -> bool:
+    if type(owner) is not Instance or owner.lineage.method(name):
+        return False
+    attributes.prepare(walker, owner, name)
+    is_constant = any(name in cls.constants for cls in owner.lineage.classes)
+    return name in owner.fields or (owner, name) in walker.bindings.current or is_constant
+
+
+def _of_instance(walker: Walker, receiver: Instance, name: str, arguments: Arguments, node: cst.Call) -> Value | None:
+    lineage = receiver.lineage
+    code = lineage.method(name)
+    if lineage.is_module and name in ("forward", "__call__"):
+        return modules.forward(walker, receiver, arguments, node)
+    is_torchs = lineage.is_module and (code is None or (name in ("train", "eval") and not _takes_work(code.text)))
+    if is_torchs and (result := modules.method(walker, receiver, name, arguments, node)) is not None:
+        return result
+    if code is not None or _is_field(walker, receiver, name):
+        return None
+    if (result := _of_framework(walker, receiver, name, arguments, node)) is not None:
+        return result
+    if name in _ADDING and arguments.values:
+        return _add(walker, receiver, name, arguments, node)
+    if lineage.is_module and not lineage.has_only_torch_bases and not names.is_model(name):
+        return calls.unseen(walker, name, receiver, arguments, node)
+    return None
+
+
+def _takes_work(text: str) -> bool:
+    """Whether a module's own `train` or `eval` is a loop, and not the usual change of mode."""
+    return "super(" not in text
+
+
+def _of_module(walker: Walker, module: Layer, name: str, arguments: Arguments, node: cst.Call) -> Value:
+    if name in frameworks.FORWARD_METHODS:
+        return modules.forward(walker, module, arguments, node)
+    if name in frameworks.GRAD_OFF_METHODS:
+        return tensors.consume(walker, arguments.values, kind=Kind.UNKNOWN)
+    return modules.method(walker, module, name, arguments, node) or calls.unseen(walker, name, module, arguments, node)
+
+
+def _of_class(walker: Walker, cls: Class, name: str, arguments: Arguments, node: cst.Call) -> Value | None:
+    lineage = walker.resolver.lineage(cls.definition)
+    if lineage.method(name) is not None:
+        return None
+    if name == "apply" and lineage.is_autograd_function:
+        result = tensors.operate(walker, "functional", arguments.values, node)
+        result.kind = Kind.UNKNOWN
+        return result
+    if lineage.is_module and name in ("from_pretrained", "load_from_checkpoint"):
+        instance = walker.new(Instance(lineage, cls.closure))
+        instance.pending = True
+        return instance
+    return calls.unseen(walker, name, None, arguments, node)
+
+
+def call_super(walker: Walker, name: str, arguments: Arguments, node: cst.Call) -> Value:
+    frame = next((each for each in (walker.frame, walker.frame.closure) if each and each.code.owner), None)
+    receiver = frame and frame.receiver
+    if frame is None or type(receiver) is not Instance:
+        return calls.unseen(walker, name, None, arguments, node)
+    if code := receiver.lineage.method(name, after=frame.code.owner):
+        return walker.call(walker.new(Function(code, receiver.closure, receiver)), arguments, node)
+    if name == "__init__":
+        for value in arguments.values:
+            if type(value) is Data and value.computed:
+                containers.absorb(walker, receiver, value)
+        return walker.constant(None)
+    if name == "forward":
+        base = walker.new(Layer(""))
+        base.parent = receiver
+        return modules.forward(walker, base, arguments, node)
+    if name == "__getitem__":
+        return containers.element(walker, receiver)
+    return modules.method(walker, receiver, name, arguments, node) or calls.unseen(
+        walker, name, receiver, arguments, node
+    )
+
+
+def _of_framework(walker: Walker, receiver: Value, name: str, arguments: Arguments, node: cst.Call) -> Value | None:
+    first = arguments.get(0, "loss")
+    if name in frameworks.BACKWARD_METHODS and first is not None and walker.frame.code.file.uses_torch:
+        others = Arguments([], {key: value for key, value in arguments.keywords.items() if key != "loss"})
+        backward.run(walker, [first], others, node)
+        if type(receiver) is Data and receiver.computed:  # `outputs.backward(gradient)` looks the same.
+            walker.use(receiver, Usage.ESCAPED)
+        return walker.plain()
+    if name in frameworks.REPORTING_METHODS and type(receiver) is Instance:
+        return tensors.consume(walker, arguments.values, Usage.SHOWN)
+    if name == "scale" and first is not None and "scaler" in (_receiver_name(node) + _maker(receiver)).lower():
+        return tensors.operate(walker, "scale", [first], node)
+    if name in ("prepare", "setup", "setup_module") and arguments.positional and _is_accelerator(receiver, node):
+        for value in arguments.positional:
+            value.mark(Mark.DISTRIBUTED)
+        given = arguments.positional
+        return given[0] if len(given) == 1 else containers.make(walker, "tuple", given)
+    if name in ("gather", "gather_for_metrics", "all_gather", "reduce") and _is_accelerator(receiver, node):
+        return walker.derive(arguments.values, Link.MAYBE)
+    if name == "unwrap_model" and first is not None:
+        return first
+    return None
+
+
+def _receiver_name(node: cst.Call) -> str:
+    return syntax.last_name(node.func.value) if type(node.func) is cst.Attribute else ""
+
+
+def _maker(value: Value) -> str:
+    return value.identity.maker if isinstance(value.identity, Data) else ""
+
+
+def _is_accelerator(receiver: Value, node: cst.Call) -> bool:
+    return _maker(receiver).endswith(("Accelerator", "Fabric")) or _receiver_name(node) in ("accelerator", "fabric")
+
+
+def _of_data(walker: Walker, receiver: Data, name: str, arguments: Arguments, node: cst.Call) -> Value:
+    if name in _ADDING and arguments.values and receiver.kind is not Kind.TENSOR:
+        return _add(walker, receiver, name, arguments, node)
+    if tensors.is_plain(receiver) or name in _TEXT_METHODS:
+        shows = walker.discarded is node or name in _TEXT_METHODS
+        return tensors.consume(walker, [receiver, *arguments.values], Usage.SHOWN if shows else Usage.CONSUMED)
+    if receiver.has(Mark.METRIC):
+        return receiver if name in ("to", "cuda", "clone") else walker.call(receiver, arguments, node)
+    identity = receiver.identity
+    if (identity, name) in walker.bindings.current:
+        return walker.call(attributes.get(walker, receiver, name, node.func), arguments, node)
+    is_tensor = receiver.kind is Kind.TENSOR or receiver.operation in tensors.OPERATIONS
+    result = None if is_tensor else _of_framework(walker, receiver, name, arguments, node)
+    result = result or tensors.method(walker, receiver, name, arguments, node)
+    result = result or modules.method(walker, receiver, name, arguments, node)
+    if result is not None:
+        return result
+    if name in frameworks.FORWARD_METHODS:
+        return modules.forward(walker, receiver, arguments, node)
+    if name in frameworks.GRAD_OFF_METHODS and receiver.has(Mark.MODULE):
+        return walker.derive(arguments.values, Link.MAYBE)
+    if name in ("items", "values", "keys") and not arguments.values:
+        return _view(walker, receiver, name)
+    if name in ("get", "pop") and arguments.positional and containers.key_of(arguments.positional[0]) is not ANY_KEY:
+        entry = attributes.part(walker, receiver, containers.key_of(arguments.positional[0]))
+        return containers.join(walker, [entry, *arguments.positional[1:]])
+    if name == "clear":
+        assignments.empty(walker, receiver, node)
+        return walker.plain()
+    is_self = _receiver_name(node) == "self" and receiver.has(Mark.ARGUMENT)
+    if is_self or (names.is_model(name) and walker.discarded is not node):
+        return walker.call(attributes.get(walker, receiver, name, node.func), arguments, node)
+    return calls.unseen(walker, name, receiver, arguments, node)
+
+
+def _view(walker: Walker, mapping: Value, name: str) -> Container:
+    """`keys()`, `values()` or `items()`."""
+    key = walker.plain()
+    if name == "keys":
+        return containers.many(walker, key, length=getattr(mapping, "length", None))
+    if type(mapping) is Container:
+        value = containers.get(walker, mapping)
+    else:
+        value = walker.derive([mapping], Link.MAYBE, operation="entry")
+        for known in list(getattr(mapping, "parts", {}).values()):
+            walker.link(known, value, Link.GUESS)
+    item = containers.make(walker, "tuple", [key, value]) if name == "items" else value
+    view = containers.many(walker, item, length=getattr(mapping, "length", None))
+    view.mark(Mark.ENTRIES)
+    return view
+
+
+def _add(walker: Walker, holder: Value, name: str, arguments: Arguments, node: cst.Call) -> Value:
+    value = arguments.values[-1]
+    if name.startswith("extend"):
+        value = containers.element(walker, value)
+    if type(holder) is Container and name in ("insert", "appendleft", "extendleft"):
+        holder.shuffled = True
+    target = node.func.value if type(node.func) is cst.Attribute else None
+    for other in arguments.values[:-1]:
+        walker.use(other, Usage.ESCAPED)
+    assignments.collect(walker, holder, value, target, node.args[-1].value, node)
+    return walker.constant(None)
+
+
+def _of_container(walker: Walker, holder: Container, name: str, arguments: Arguments, node: cst.Call) -> Value | None:
+    first = arguments.get(0)
+    if (name in _ADDING or name in ("add", "put")) and arguments.values:
+        return _add(walker, holder, name, arguments, node)
+    if name in ("items", "values", "keys"):
+        return _view(walker, holder, name)
+    if name in ("get", "pop", "popleft", "popitem", "setdefault"):
+        key = containers.key_of(first) if holder.kind == "dict" else ANY_KEY
+        if name == "setdefault" and len(arguments.positional) > 1:
+            arguments.positional[1].loops = holder.loops
+            containers.put(walker, holder, key, arguments.positional[1])
+        elif name != "get":
+            assignments.empty(walker, holder, node)
+        return containers.join(walker, [containers.get(walker, holder, key), *arguments.positional[1:]])
+    if name == "update":
+        _update(walker, holder, arguments)
+        return walker.constant(None)
+    if name in ("clear", "remove", "sort", "reverse"):
+        assignments.empty(walker, holder, node)
+        return walker.constant(None)
+    if name in ("copy", "_asdict"):
+        return containers.copy(walker, holder)
+    if name in ("index", "count"):
+        return walker.plain()
+    if holder.has(Mark.MODULE) and (result := modules.method(walker, holder, name, arguments, node)):
+        return result
+    if name in holder.names or name in holder.cells:
+        return None
+    if name == "backward":
+        backward.run(walker, [holder], arguments, node)
+    return calls.unseen(walker, name, holder, arguments, node)
+
+
+def _update(walker: Walker, holder: Container, arguments: Arguments) -> None:
+    holder.length = None
+    for source in (*arguments.positional, *arguments.spread):
+        if type(source) is Container and source.kind == "dict":
+            for key in list(source.cells):
+                containers.put(walker, holder, key, containers.get(walker, source, key))
+            if source.spill is not None:
+                containers.absorb(walker, holder, source.spill)
+        else:
+            containers.absorb(walker, holder, source)
+    for key, value in arguments.keywords.items():
+        containers.put(walker, holder, key, value)

@@ -1,0 +1,332 @@
+"""Modules: calling them, freezing them, their modes and their hooks."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from torchlint.analysis.facts import Forward, Loops, ModeChange, NeedsGradMode, OptimizerCall, Source
+from torchlint.analysis.tables import frameworks, names, torch_api
+from torchlint.analysis.values import (
+    Arguments,
+    Choice,
+    Constant,
+    Container,
+    Data,
+    Function,
+    Grad,
+    Instance,
+    Kind,
+    Layer,
+    Link,
+    Mark,
+    Value,
+)
+from torchlint.analysis.walk import attributes, calls, containers, iteration, tensors
+
+if TYPE_CHECKING:
+    from torchlint.analysis.walk.walker import Walker
+
+_MAX_MODULE_DEPTH = 3
+_MAX_HOOKS = 8
+_KEEPS_STATE = re.compile(r"self\.\w+(?:\[.*\])?\s*[-+]?=[^=]|self\.\w+\.append")
+
+
+def layer(walker: Walker, full_name: str, arguments: Arguments) -> Value:
+    """Construct something from `torch.nn`."""
+    name = full_name.rpartition(".")[2]
+    given = arguments.get(0, "modules", "data")
+    if name in ("Parameter", "Buffer"):
+        tensor = walker.new(Data(Kind.TENSOR, "new"))
+        tensor.mark(Mark.BUFFER if name == "Buffer" else Mark.PARAMETER)
+        if (flag := arguments.get(1, "requires_grad")) is not None:
+            set_requires_grad(walker, tensor, flag)
+        return tensor
+    if name in torch_api.MODULE_CONTAINERS:
+        kind = torch_api.MODULE_CONTAINERS[name]
+        holder = containers.copy(walker, given, kind) if type(given) is Container else walker.new(Container(kind))
+        if not holder.contents:
+            holder.length = None
+            if given is not None and name.startswith("Module"):
+                containers.put(walker, holder, containers.key_of(None), walker.new(Layer("")))
+        holder.mark(Mark.MODULE)
+        return holder
+    result = walker.new(Layer(name))
+    if name == "Sequential":
+        for value in arguments.values:
+            result.children.extend(_modules_in(value))
+        if arguments.spread or type(given) is Container or not arguments.values:
+            result.children.extend(walker.new(Layer("")) for _ in range(2))
+        for child in result.children:
+            child.identity.parent = child.identity.parent or result
+    return result
+
+
+def _modules_in(value: Value, depth: int = 0) -> list[Value]:
+    if type(value) is Container and depth < 3:
+        return [module for item in value.contents for module in _modules_in(item, depth + 1)]
+    return value.options if type(value) is Choice else [] if type(value) is Constant else [value]
+
+
+def forward(walker: Walker, module: Value, arguments: Arguments, node: cst.CSTNode, picked_in: Loops = ()) -> Value:
+    """Call a module, or something unknown."""
+    outer = walker.forward
+    fact = Forward(
+        module.identity,
+        arguments.values,
+        outer,
+        max(picked_in, outer.picked_in if outer else (), key=len),
+        in_eval=any(Mark.EVAL in owner.marks for owner in module.ancestry()),
+        is_frozen=module.is_frozen,
+        autocast=walker.autocast,
+        is_checkpointed=walker.checkpointed,
+    )
+    walker.record(fact, node)
+    if type(module) is Layer:
+        walker.forward = fact
+        result = _run_layer(walker, module, arguments, fact)
+    elif type(module) is Instance:
+        walker.forward = fact
+        result = _run_instance(walker, module, arguments, fact)
+    else:
+        result = calls.unseen_module(walker, module, arguments, fact)
+    if outer is None or outer.module is not module.parent:
+        _run_hooks(walker, fact, result)
+    walker.forward, fact.result, fact.end = outer, result, walker.tick()
+    return result
+
+
+def _output(walker: Walker, inputs: list[Value], fact: Forward, kind: Kind, link: Link = Link.OPERATION) -> Data:
+    result = walker.derive(inputs, Link.CUT if walker.grad is Grad.OFF else link, kind, "forward")
+    if not fact.is_frozen:
+        walker.start_graph(result, Source.FORWARD, fact.node, fact)
+    return result
+
+
+def _run_layer(walker: Walker, module: Layer, arguments: Arguments, fact: Forward) -> Value:
+    name, inputs = module.name, arguments.values
+    if name == "Sequential" and not all(map(_is_simple, module.children)):
+        return _run_children(walker, module, arguments, fact)
+    stateless = [torch_api.is_stateless_layer(getattr(each, "name", "")) for each in module.children or [module]]
+    if all(stateless):
+        return tensors.operate(walker, "functional", inputs, fact.node, is_torch=True)
+    if name in torch_api.FAST_PATH_LAYERS:
+        extra = [*arguments.positional[2 if name == "Transformer" else 1 :], *arguments.spread]
+        extra += [value for keyword, value in arguments.keywords.items() if names.is_mask(keyword)]
+        fact.masked = any(not (type(value) is Constant and value.value is None) for value in extra)
+    if name in torch_api.PAIR_LAYERS:
+        output = _output(walker, inputs, fact, Kind.TENSOR)
+        first, second = (walker.derive([output], Link.OPERATION, Kind.TENSOR, "sequence") for _ in range(2))
+        state = containers.make(walker, "tuple", [second, walker.alias(second)]) if name == "LSTM" else second
+        return containers.make(walker, "tuple", [first, state])
+    is_one_tensor = bool(name) and ("." not in name or frameworks.returns_one_tensor(name))
+    result = _output(walker, inputs, fact, Kind.TENSOR if is_one_tensor else Kind.UNKNOWN)
+    if name.startswith(("transformers.", "peft.")):
+        result.operation = "model output"
+    return result
+
+
+def _is_simple(module: Value) -> bool:
+    return type(module) is Layer and module.name not in torch_api.PAIR_LAYERS and all(map(_is_simple, module.children))
+
+
+def _depth(fact: Forward | None) -> int:
+    return 0 if fact is None else _depth(fact.outer) + (type(fact.module) is Instance)
+
+
+def _run_children(walker: Walker, module: Layer, arguments: Arguments, fact: Forward) -> Value:
+    value = arguments.get(0) or walker.derive(arguments.values, Link.MAYBE)
+    for child in module.children:
+        if isinstance(child, Data):
+            child.mark(Mark.MODULE)
+        is_cycle = any(child is each.module for each in _enclosing(fact))
+        value = value if is_cycle else walker.call(child, Arguments([value]), fact.node)
+    return value
+
+
+def _enclosing(fact: Forward | None) -> list[Forward]:
+    return [] if fact is None else [fact, *_enclosing(fact.outer)]
+
+
+def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: Forward) -> Value:
+    code = module.lineage.method("forward") or module.lineage.method("__call__")
+    if code is not None:
+        # Inside a model's own code, what its parts do matters only where they take gradients or turn them off.
+        is_inside = walker.trace.root.code.name == "forward" or _depth(fact) > _MAX_MODULE_DEPTH
+        is_repeat = fact.outer is not None and walker.entered.get(code, 0) >= 2
+        is_special = "grad" in code.text or "backward" in code.text or "inference_mode" in code.text
+        if (is_special or not (is_inside or is_repeat)) and calls.may_enter(walker, code):
+            return calls.enter(walker, walker.new(Function(code, module.closure, module)), arguments, fact.node)
+        if is_special:
+            walker.record(NeedsGradMode(), fact.node)
+    result = _output(walker, arguments.values, fact, Kind.UNKNOWN, Link.GUESS)
+    if result.origin is not None:
+        result.origin.is_guess = True
+    if code is not None and "mask" in code.text and any("Transformer" in c.file.text for c in module.lineage.classes):
+        fact.masked = any("nn.Transformer" in method.text for method in module.lineage.classes[0].all_methods)
+    if code is not None and _KEEPS_STATE.search(code.text):  # Such as an auxiliary loss.
+        containers.absorb(walker, module, result)
+    return result
+
+
+def _run_hooks(walker: Walker, fact: Forward, result: Value) -> None:
+    """Call the hooks that may be on a part of this module, with an activation that has the same graph."""
+    if not walker.hooks or walker.frame.is_setup or (fact.outer is not None and type(fact.module) is not Layer):
+        return
+    hooks, walker.hooks = walker.hooks, []
+    for target, hook in hooks:
+        is_part = fact.module in target.ancestry() and (target.identity is fact.module or fact.outer is None)
+        is_stray = fact.outer is None and type(target) is Data and target.ancestry()[-1] is not fact.module
+        if is_part or (is_stray and _may_be_model(fact)):
+            origins = walker.trace.values_during(range(fact.serial, walker.tick()))
+            made = [value for value in origins if type(value) is Data and value.origin is not None]
+            link = Link.CUT if walker.grad is Grad.OFF else Link.OPERATION if is_part else Link.MAYBE
+            output = walker.derive([*made, *fact.inputs], link, Kind.UNKNOWN, "activation")
+            if type(target) is Layer and target.name and target.name not in torch_api.PAIR_LAYERS:
+                output.kind = Kind.TENSOR
+            inputs = containers.many(walker, walker.alias(output), "tuple")
+            changed = walker.call(hook, Arguments([target, inputs, output]), fact.node)
+            containers.absorb(walker, result, changed)
+    walker.hooks = hooks
+
+
+def _may_be_model(fact: Forward) -> bool:
+    return type(fact.module) is not Data or fact.module.has(Mark.MODULE) or names.is_model(fact.name)
+
+
+def set_requires_grad(walker: Walker, target: Value, flag: Value, is_attribute: bool = False) -> None:
+    """A flag that is not plainly true counts as false, and so does one set on a module, where it was only meant to."""
+    is_on = type(flag) is Constant and bool(flag.value)
+    if type(target) is Choice:
+        for option in target.options:
+            set_requires_grad(walker, option, flag, is_attribute)
+        return
+    value = target.identity
+    while value.has(Mark.EVERY) and value.parent is not None:
+        value = value.parent.identity
+    is_module = not isinstance(value, Data) or value.has(Mark.MODULE)
+    for each in (value, *(value.contents if type(value) is Container else ())):
+        each.unmark(Mark.FROZEN if is_on else Mark.THAWED)
+        each.mark(Mark.THAWED if is_on else Mark.FROZEN)
+    if not is_module and (is_on or type(flag) is not Constant):
+        value.mark(Mark.PARAMETER if is_on else Mark.DIFFERENTIATED)
+        if is_on and walker.loops:
+            value.mark(Mark.DIFFERENTIATED)
+
+
+def method(walker: Walker, module: Value, name: str, arguments: Arguments, node: cst.Call) -> Value | None:
+    """A method that torch gives every module, on a module or on something unknown."""
+    is_known = not isinstance(module, Data)
+    if name in ("eval", "train") and len(arguments.values) <= (name == "train"):
+        return _change_mode(walker, module, name, arguments, node)
+    if name in torch_api.MODULE_METHODS and name != "eval":
+        module.mark(Mark.MODULE)
+        return _parts(walker, module, name, arguments)
+    if name in ("zero_grad", "step") and (name == "zero_grad" or _is_optimizer(module, node)):
+        walker.record(OptimizerCall(name), node)
+        results = [calls.call_back(walker, value, node) for value in arguments.values if type(value) is Function]
+        return containers.join(walker, results) if results else walker.derive(arguments.values, Link.MAYBE)
+    if name in torch_api.BACKWARD_HOOKS:
+        walker.record(NeedsGradMode(), node)
+        return walker.plain()
+    if name in torch_api.MODULE_CHORES:
+        return (
+            containers.many(walker, walker.new(Data(Kind.TENSOR)), "dict") if name == "state_dict" else walker.plain()
+        )
+    if not is_known:
+        return None
+    if name == "requires_grad_":
+        set_requires_grad(walker, module, arguments.get(0, "requires_grad") or walker.constant(True))
+        return module
+    if name in ("register_buffer", "register_parameter", "add_module") and len(arguments.values) >= 2:
+        return _register(walker, module, name, arguments, node)
+    if name in ("append", "extend", "insert") and type(module) is Layer:
+        module.children.extend(each for value in arguments.values for each in _modules_in(value))
+        return module
+    return module if name in torch_api.MODULE_MOVES else None
+
+
+def _is_optimizer(value: Value, node: cst.Call) -> bool:
+    spelt = node.func.value if type(node.func) is cst.Attribute else node.func
+    return value.has(Mark.OPTIMIZER) or "opt" in calls.spelling(spelt).lower()
+
+
+def _change_mode(walker: Walker, module: Value, name: str, arguments: Arguments, node: cst.Call) -> Value | None:
+    flag = arguments.get(0, "mode")
+    if name == "train" and flag is not None and getattr(flag, "kind", None) not in (Kind.PLAIN, Kind.UNKNOWN):
+        return None
+    if name == "train" and isinstance(module, Data) and not module.has(Mark.MODULE):
+        spelt = calls.spelling(node.func.value) if type(node.func) is cst.Attribute else ""
+        if walker.discarded is not node or names.is_training(spelt) or spelt.lower().endswith(("trainer", "agent")):
+            return None
+    training = False if name == "eval" else True if flag is None else None
+    if type(flag) is Constant:
+        training = bool(flag.value)
+    module.mark(Mark.MODULE)
+    (module.mark if training is False else module.unmark)(Mark.EVAL)
+    walker.record(ModeChange(module.identity, training, node.args[0].value if flag and node.args else None), node)
+    return module
+
+
+def _parts(walker: Walker, module: Value, name: str, arguments: Arguments) -> Value:
+    if name.startswith("register_"):
+        if arguments.values and len(walker.hooks) < _MAX_HOOKS:
+            walker.hooks.append((module, arguments.values[0]))
+        else:
+            walker.record(NeedsGradMode(), walker.frame.code.node)
+        return walker.plain()
+    if name.endswith("parameters"):
+        part: Value = walker.new(Data(Kind.TENSOR, "new"))
+        part.parent = module
+        part.marks = frozenset({Mark.PARAMETER, Mark.EVERY})
+    else:
+        part = iteration.children(walker, module).contents[0]
+    is_named = name.startswith("named_")
+    return containers.many(walker, containers.make(walker, "tuple", [walker.plain(), part]) if is_named else part)
+
+
+def _register(walker: Walker, module: Value, name: str, arguments: Arguments, node: cst.Call) -> Value:
+    label, value = arguments.values[:2]
+    if name == "register_buffer" and type(value) is Data:
+        value = walker.derive([value], Link.CUT, Kind.TENSOR, "new")
+        value.mark(Mark.BUFFER)
+    if type(module) is Layer:
+        module.children.append(value)
+    elif type(label) is Constant and isinstance(label.value, str):
+        attributes.assign(walker, module, label.value, value, node)
+    return walker.constant(None)
+
+
+def optimizer(walker: Walker, arguments: Arguments) -> Value:
+    pending = arguments.values[:1]
+    for _ in range(200):
+        if not pending:
+            break
+        value = pending.pop()
+        if type(value) is Container:
+            pending.extend(value.contents)
+        elif value.has(Mark.EVERY) and (owner := value.identity.parent) is not None:
+            owner.mark(Mark.OPTIMIZED)
+    result = walker.unknown()
+    result.mark(Mark.OPTIMIZER)
+    return result
+
+
+def clone(walker: Walker, value: Value) -> Value:
+    """`copy.deepcopy`. The copy of a module is frozen or not on its own."""
+    copy: Value
+    if type(value) is Layer:
+        copy = walker.new(Layer(value.name, [clone(walker, child) for child in value.children]))
+        for child in copy.children:
+            child.parent = copy
+    elif type(value) is Instance and value.lineage.is_module:
+        copy = walker.new(Instance(value.lineage, value.closure))
+        copy.pending = True
+    elif type(value) is Container:
+        return containers.copy(walker, value)
+    else:
+        copy = walker.derive([value], Link.MAYBE)
+    copy.marks = value.identity.marks & {Mark.MODULE, Mark.EVAL, Mark.FROZEN}
+    return copy

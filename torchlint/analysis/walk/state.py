@@ -1,0 +1,147 @@
+"""What is known at one point of a walk, and how values and facts are made there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+import libcst as cst
+
+from torchlint.analysis.facts import (
+    Backward,
+    Fact,
+    Forward,
+    Frame,
+    Guard,
+    Keeper,
+    Loops,
+    Origin,
+    Slot,
+    Source,
+    Trace,
+    Usage,
+    Use,
+)
+from torchlint.analysis.values import Constant, Data, Grad, Kind, Link, Value
+
+V = TypeVar("V", bound=Value)
+F = TypeVar("F", bound=Fact)
+
+
+class Bound(NamedTuple):
+    value: Value
+    loops: Loops
+
+
+Changes = dict[Slot, Bound]
+
+
+class Bindings:
+    """Variables and attributes. A journal makes a branch cost what it changes, and not what there is."""
+
+    def __init__(self) -> None:
+        self.current: Changes = {}
+        self._journal: list[tuple[Slot, Bound | None]] = []
+
+    def set(self, slot: Slot, bound: Bound) -> None:
+        self._journal.append((slot, self.current.get(slot)))
+        self.current[slot] = bound
+
+    def mark(self) -> int:
+        return len(self._journal)
+
+    def changes(self, mark: int) -> Changes:
+        return {slot: self.current[slot] for slot, _ in self._journal[mark:] if slot in self.current}
+
+    def undo(self, mark: int) -> Changes:
+        """Go back to `mark`, and return what had changed since."""
+        changes = self.changes(mark)
+        while len(self._journal) > mark:
+            slot, before = self._journal.pop()
+            if before is None:
+                self.current.pop(slot, None)
+            else:
+                self.current[slot] = before
+        return changes
+
+
+class State:
+    frame: Frame
+
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self.bindings = Bindings()
+        self.grad = Grad.ON
+        self.loops: Loops = ()
+        self.guards: tuple[Guard, ...] = ()
+        self.forward: Forward | None = None
+        self.autocast: Value | None = None
+
+    def tick(self) -> int:
+        self.trace.clock += 1
+        return self.trace.clock
+
+    def new(self, value: V) -> V:
+        trace = self.trace
+        value.serial = trace.clock = trace.clock + 1
+        value.loops = self.loops
+        trace.values.append(value)
+        return value
+
+    def link(self, source: Value, target: Value, link: Link) -> None:
+        if source is target:
+            return
+        target.inputs.append((source, link))
+        source.outputs.append((target, link, self.trace.clock))
+        if link is not Link.CUT and type(target) is Data and getattr(source, "computed", False):
+            target.computed = True
+
+    def derive(self, sources: Iterable[Value], link: Link, kind: Kind = Kind.UNKNOWN, operation: str = "") -> Data:
+        result = self.new(Data(kind, operation))
+        for source in sources:
+            self.link(source, result, link)
+        return result
+
+    def unknown(self) -> Data:
+        return self.new(Data())
+
+    def plain(self, *sources: Value) -> Data:
+        return self.derive(sources, Link.CUT, Kind.PLAIN)
+
+    def constant(self, value: object, passed: bool = False) -> Constant:
+        return self.new(Constant(value, passed))
+
+    def alias(self, value: Data) -> Data:
+        """A node of its own for one use of `value`."""
+        result = self.derive([value], Link.SAME, value.kind)
+        result.alias_of = value.identity
+        return result
+
+    def use(self, value: Value, usage: Usage, detail: Backward | Frame | Keeper | Forward | None = None) -> None:
+        value.uses.append(Use(usage, self.trace.clock, detail))
+
+    def record(self, fact: F, node: cst.CSTNode) -> F:
+        fact.serial = self.tick()
+        fact.node, fact.frame, fact.loops = node, self.frame, self.loops
+        fact.guards, fact.grad = self.guards, self.grad
+        self.trace.add(fact)
+        return fact
+
+    def start_graph(self, value: Data, source: Source, node: cst.CSTNode, forward: Forward | None = None) -> None:
+        if self.grad is not Grad.OFF:
+            value.origin = self.record(Origin(value, source, forward or self.forward), node)
+            value.computed = True
+
+    def bind(self, slot: Slot, value: Value) -> None:
+        self.bindings.set(slot, Bound(value, self.loops))
+
+    @contextmanager
+    def aside(self, loops: Loops) -> Iterator[None]:
+        """Walk code that really ran earlier, in `loops`, whatever the state is now."""
+        saved = self.frame, self.grad, self.loops, self.guards, self.forward, self.autocast
+        self.grad, self.loops, self.guards, self.forward, self.autocast = Grad.ON, loops, (), None, None
+        try:
+            yield
+        finally:
+            self.frame, self.grad, self.loops, self.guards, self.forward, self.autocast = saved

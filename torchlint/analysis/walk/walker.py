@@ -1,0 +1,103 @@
+"""The walker: the state of one walk, and the entry to each kind of syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import libcst as cst
+
+from torchlint.analysis.definitions import Code, File
+from torchlint.analysis.facts import Frame, Loop, Source, Trace
+from torchlint.analysis.resolver import Resolver
+from torchlint.analysis.tables import frameworks, names
+from torchlint.analysis.values import Arguments, Class, Data, Function, Grad, Instance, Kind, Value
+from torchlint.analysis.walk import backward, calls, expressions, scopes, statements
+from torchlint.analysis.walk.control import Exits
+from torchlint.analysis.walk.state import State
+
+
+class Walker(State):
+    def __init__(self, resolver: Resolver, no_grad_decorators: frozenset[str]) -> None:
+        super().__init__()
+        self.resolver = resolver
+        self.no_grad_decorators = no_grad_decorators
+        self.loop_exits: Exits | None = None
+        self.function_exits = Exits(0)
+        self.top_frames: dict[File, Frame] = {}
+        self.prepared_statements: set[cst.CSTNode] = set()
+        self.hooks: list[tuple[Value, Value]] = []
+        self.closures: list[Function | Class] = []
+        self.entered: dict[Code, int] = {}
+        self.discarded: cst.CSTNode | None = None
+        self.inlining_until = 0
+        self.setup_nesting = 0
+        self.checkpointed = False
+
+    def value(self, node: cst.CSTNode) -> Value:
+        result = self.frame.values[node] = expressions.EVALUATORS.get(type(node), expressions.other)(self, node)
+        return result
+
+    def block(self, body: Sequence[cst.CSTNode]) -> bool:
+        """Walk statements, and say whether control can reach their end."""
+        guards = self.guards
+        alive = all(self.statement(statement) for statement in body)
+        self.guards = guards
+        return alive
+
+    def statement(self, node: cst.CSTNode) -> bool:
+        if type(node) is cst.SimpleStatementLine:
+            return all(self.statement(small) for small in node.body)
+        run = statements.RUNNERS.get(type(node))
+        if run is None:
+            return True
+        start = self.tick()
+        alive = run(self, node) is not False
+        self.frame.extents[node] = range(start, self.tick())
+        return alive
+
+    def call(self, callee: Value, arguments: Arguments, node: cst.CSTNode) -> Value:
+        return calls.call(self, callee, arguments, node)
+
+    def walk(self, code: Code) -> Trace:
+        """Walk a function as if a caller out of sight called it again and again, or a file's top level."""
+        frame = self.frame = self.trace.root = Frame(code, self.tick(), None, None, None, (), ())
+        receiver = self._receiver(code)
+        repeated = Loop(None, frame, self.tick())
+        self.loops = frame.loops = (repeated,)
+        if code.is_top_level:
+            self.top_frames[code.file] = frame
+            self.block(code.body)
+            calls.try_unused_closures(self, 0)
+            frame.end = self.tick()
+        else:
+            self._walk_function(frame, receiver)
+        scopes.close_loop(self, repeated, [self.bindings.changes(0)])
+        repeated.end = self.tick()
+        return self.trace
+
+    def _receiver(self, code: Code) -> Value | None:
+        if code.owner is None or "staticmethod" in code.decorator_names:
+            return None
+        if "classmethod" in code.decorator_names:
+            return self.new(Class(code.owner))
+        instance = self.new(Instance(self.resolver.lineage(code.owner)))
+        instance.pending = code.name != "__init__"
+        return instance
+
+    def _walk_function(self, frame: Frame, receiver: Value | None) -> None:
+        code = frame.code
+        frame.receiver = receiver
+        lineage = code.owner and self.resolver.lineage(code.owner)
+        is_forward = code.name == "forward" and code.file.uses_torch
+        if lineage and lineage.is_autograd_function:
+            self.grad = Grad.OFF
+        elif lineage and code.name in frameworks.GRAD_OFF_HOOKS:
+            self.grad = Grad.UNSURE if lineage.has_only_torch_bases else Grad.OFF
+        for name, value in calls.bind_unseen_arguments(self, frame, receiver).items():
+            is_input = is_forward and name != "self" and not names.is_constant_input(name)
+            if is_input and type(value) is Data and value.kind is not Kind.PLAIN:
+                self.start_graph(value, Source.INPUT, code.node)
+        result = calls.run_body(self, frame)
+        if lineage and code.name in frameworks.TRAINING_HOOKS and not lineage.has_only_torch_bases:
+            backward.by_framework(self, result, code.node)
+            frame.end = self.tick()

@@ -1,0 +1,215 @@
+"""Builds edits to one function's text, in the file's own style."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.definitions import Import, imports_of
+from torchlint.analysis.parsing import Span
+from torchlint.analysis.unit import Unit
+from torchlint.findings import Edit
+
+_INDENT = re.compile(r"[ \t\f]*")
+_ATOMS = (cst.Name, cst.Attribute, cst.Subscript, cst.Call)
+_BLOCKS = (cst.IndentedBlock, cst.Module)
+
+
+class Editor:
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.code = unit.code
+        self.text = unit.code.file.text
+
+    def span(self, node: cst.CSTNode) -> Span:
+        return self.code.piece.span(node)
+
+    def source(self, node: cst.CSTNode) -> str:
+        span = self.span(node)
+        return self.text[span.start : span.end]
+
+    def replace(self, node: cst.CSTNode, text: str) -> Edit:
+        span = self.span(node)
+        return Edit(span.start, span.end, text)
+
+    def line_start(self, offset: int) -> int:
+        return self.text.rfind("\n", 0, offset) + 1
+
+    def line_end(self, offset: int) -> int:
+        end = self.text.find("\n", offset)
+        return len(self.text) if end < 0 else end
+
+    def indent_at(self, offset: int) -> str:
+        found = _INDENT.match(self.text, self.line_start(offset))
+        return found.group().rpartition("\f")[2] if found else ""
+
+    def indent(self, node: cst.CSTNode) -> str:
+        return self.indent_at(self.span(node).start)
+
+    @cached_property
+    def step(self) -> str:
+        """One level of indentation, as the nearest code has it."""
+        for node in syntax.walk(self.code.node):
+            body = getattr(node, "body", None)
+            if type(body) is cst.IndentedBlock and isinstance(node, cst.BaseCompoundStatement):
+                outer, inner = self.indent(node), self.indent(body.body[0])
+                if inner.startswith(outer) and inner != outer:
+                    return inner[len(outer) :]
+        found = re.search(r":\n+([ \t]+)\S", self.text)
+        return found.group(1) if found else "    "
+
+    def line(self, node: cst.CSTNode) -> cst.BaseStatement | None:
+        """The statement around `node`, if that has its lines to itself."""
+        statement = self.unit.statement(node)
+        if isinstance(statement, cst.BaseSmallStatement):
+            holder = self.unit.parents[statement]
+            return holder if type(holder) is cst.SimpleStatementLine and len(holder.body) == 1 else None
+        is_placed = isinstance(statement, cst.BaseStatement) and isinstance(self.unit.parents.get(statement), _BLOCKS)
+        return statement if is_placed and isinstance(statement, cst.BaseStatement) else None
+
+    def siblings(self, line: cst.BaseStatement) -> list[cst.BaseStatement]:
+        block = self.unit.parents[line]
+        return list(block.body) if isinstance(block, _BLOCKS) else [line]
+
+    def insert_before(self, line: cst.CSTNode, *lines: str) -> Edit:
+        start = self.line_start(self.span(line).start)
+        return Edit(start, start, "".join(f"{self.indent(line)}{text}\n" if text else "\n" for text in lines))
+
+    def insert_after(self, line: cst.CSTNode, *lines: str) -> Edit:
+        end = self.line_end(self.span(line).end)
+        return Edit(end, end, "".join(f"\n{self.indent(line)}{text}" if text else "\n" for text in lines))
+
+    def delete(self, line: cst.BaseStatement) -> Edit:
+        """Remove a statement, keeping a comment after it, and a `pass` where its block would be empty."""
+        span = self.span(line)
+        rest = self.text[span.end : self.line_end(span.end)]
+        if len(self.siblings(line)) == 1:
+            return Edit(span.start, span.end, "pass")
+        if "#" in rest:
+            return Edit(span.start, span.end + rest.index("#"), "")
+        return Edit(self.line_start(span.start), min(self.line_end(span.end) + 1, len(self.text)), "")
+
+    def nest(self, lines: list[cst.BaseStatement], header: str) -> list[Edit]:
+        """Put statements under a new block header. Lines inside strings are data, and stay as they are."""
+        start, end = self.line_start(self.span(lines[0]).start), self.line_end(self.span(lines[-1]).end)
+        strings = [
+            self.span(node)
+            for line in lines
+            for node in syntax.walk(line, (cst.FormattedString,))
+            if isinstance(node, cst.SimpleString | cst.FormattedString) or type(node).__name__ == "TemplatedString"
+        ]
+        indent, rows, offset = self.indent(lines[0]), [], start
+        for row in self.text[start:end].split("\n"):
+            rest = row.rpartition("\f")[2] if row.lstrip(" \t").startswith("\f") else row
+            is_data = any(span.start < offset < span.end for span in strings)
+            if is_data or not row.strip() or not rest.startswith(indent):
+                rows.append(row)
+            else:
+                rows.append(row[: len(row) - len(rest)] + indent + self.step + rest[len(indent) :])
+            offset += len(row) + 1
+        return [Edit(start, end, f"{indent}{header}\n" + "\n".join(rows))]
+
+    def append_call(self, node: cst.BaseExpression, call: str) -> list[Edit]:
+        """`x` becomes `x.call`, and `a + b` becomes `(a + b).call`."""
+        span = self.span(node)
+        if isinstance(node, _ATOMS):
+            return [Edit(span.end, span.end, f".{call}")]
+        if node.lpar:
+            end = self.span(node.rpar[0]).end
+            return [Edit(end, end, f".{call}")]
+        return [Edit(span.start, span.start, "("), Edit(span.end, span.end, f").{call}")]
+
+    def remove_argument(self, call: cst.Call, argument: cst.Arg) -> Edit:
+        at, span = list(call.args).index(argument), self._argument_span(argument)
+        if at + 1 < len(call.args):
+            following = self._argument_span(call.args[at + 1]).start
+            return Edit(span.start, following, _comments(self.text[span.end : following], self.indent_at(following)))
+        closing = self.span(call).end - 1
+        start = self._argument_span(call.args[at - 1]).end if at else self.text.rindex("(", 0, span.start) + 1
+        around = self.text[start : span.start] + self.text[span.end : closing]
+        return Edit(span.start, self._after_comma(span.end), "") if "#" in around else Edit(start, closing, "")
+
+    def _after_comma(self, offset: int) -> int:
+        found = re.compile(r"\s*,").match(self.text, offset)
+        return found.end() if found else offset
+
+    def _argument_span(self, argument: cst.Arg) -> Span:
+        value = argument.value
+        return Span(self.span(argument).start, self.span(value.rpar[-1] if value.rpar else value).end)
+
+    def fresh_name(self, wanted: str) -> str:
+        taken = set(re.findall(r"\w+", self.code.outermost.text)) | set(self.code.file.namespace.bindings)
+        return next(
+            name for name in (wanted, *(f"{wanted}_{n}" for n in range(2, len(taken) + 3))) if name not in taken
+        )
+
+    def name_for(self, full_name: str) -> tuple[str, list[Edit]] | None:
+        """How to spell something of torch's here, such as `torch.no_grad`, with the import that it needs if any."""
+        shadowed = self._local_names()
+        for name, imported in self._imports():
+            known = f"{imported.module}.{imported.attribute}" if imported.attribute else imported.module
+            is_reachable = full_name == known or (
+                full_name.startswith(known + ".") and "." not in full_name[len(known) + 1 :]
+            )
+            if is_reachable and not imported.level and name not in shadowed:
+                return name + full_name[len(known) :], []
+        module, _, last = full_name.rpartition(".")
+        name, statement = (module, f"import {module}") if module == "torch" else (last, f"from {module} import {last}")
+        if name in shadowed or name in self.code.file.namespace.bindings:
+            return None
+        return (full_name if module == "torch" else last), [self._add_import(statement, module.partition(".")[0])]
+
+    def _local_names(self) -> set[str]:
+        found, code = set(), self.code
+        while code is not None and not code.is_top_level:
+            parameters = syntax.walk(code.node.params)  # type: ignore[union-attr]
+            found |= code.local_names | {each.name.value for each in parameters if type(each) is cst.Param}
+            code = code.parent  # type: ignore[assignment]
+        return found
+
+    @cached_property
+    def _top_imports(self) -> list[cst.Import | cst.ImportFrom]:
+        """The imports that are sure to have run before this code: at the top level, unconditional, and above it."""
+        file, code = self.code.file, self.code.outermost
+        top = file.top.piece
+        first_use = len(self.text) if code.is_top_level else code.piece.span(code.node).start
+        return [
+            small
+            for line in file.top.body
+            if type(line) is cst.SimpleStatementLine
+            for small in line.body
+            if isinstance(small, cst.Import | cst.ImportFrom) and top.span(small).start < first_use
+        ]
+
+    def _imports(self) -> list[tuple[str, Import]]:
+        found = [pair for statement in self._top_imports for pair in imports_of(statement)]
+        return sorted(found, key=lambda pair: pair[1].attribute is None)
+
+    def _add_import(self, statement: str, package: str) -> Edit:
+        top = self.code.file.top
+        leading: list[cst.CSTNode] = []
+        for line in top.body:
+            first = line.body[0] if type(line) is cst.SimpleStatementLine else None
+            is_docstring = type(first) is cst.Expr and isinstance(first.value, cst.BaseString) and not leading
+            if not (is_docstring or isinstance(first, cst.Import | cst.ImportFrom)):
+                break
+            leading.append(line)
+        related = [line for line in leading if re.match(rf"(?:from|import) {package}\b", syntax.code(line.body[0]))]  # type: ignore[attr-defined]
+        if leading:
+            anchor = related[0] if related and statement.startswith("import") else (related or leading)[-1]
+            if related and statement.startswith("import"):
+                start = self.line_start(top.piece.span(anchor).start)
+                return Edit(start, start, statement + "\n")
+            end = self.line_end(top.piece.span(anchor).end)
+            return Edit(end, end, "\n" + statement)
+        start = 0
+        while self.text.startswith("#", start) and "\n" in self.text[start:]:
+            start = self.text.index("\n", start) + 1
+        return Edit(start, start, statement + "\n")
+
+
+def _comments(between: str, indent: str) -> str:
+    return "".join(f"{comment}\n{indent}" for comment in re.findall(r"#.*", between))

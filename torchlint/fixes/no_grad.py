@@ -1,0 +1,115 @@
+"""Turns grad off around forward calls: for the function, a loop or a statement, whichever is widest and safe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import libcst as cst
+
+from torchlint.analysis import regions, syntax
+from torchlint.analysis.need import Need
+from torchlint.analysis.unit import Unit
+from torchlint.findings import Edit
+from torchlint.fixes.editor import Editor
+
+_DESCRIPTORS = frozenset({"contextmanager", "asynccontextmanager"})
+
+
+def around(
+    unit: Unit, sites: Sequence[cst.CSTNode], tolerated: Need, condition: str | None = None
+) -> list[Edit] | None:
+    """Edits that cover every site, where nothing that they cover is needed more than `tolerated`."""
+    editor = Editor(unit)
+    named = editor.name_for("torch.set_grad_enabled" if condition else "torch.no_grad")
+    if named is None:
+        return None
+    switch, edits = f"{named[0]}({condition or ''})", named[1]
+
+    def is_free(node: cst.CSTNode) -> bool:
+        # A branch that no caller in sight takes is still there for others.
+        if any(regions.trains(unit, context, node) for context in unit.alone):
+            return False
+        return all(regions.needs_grad(unit, context, node) <= tolerated for context in unit.everywhere)
+
+    function = unit.code.node
+    if condition is None and type(function) is cst.FunctionDef and _can_decorate(unit, function) and is_free(function):
+        return [*edits, decorator(editor, function, switch)]
+    chosen: list[cst.BaseStatement] = []
+    for site in sites:
+        line = _widest(editor, site, is_free) if condition is None else _plain_line(editor, site)
+        if line is None:
+            hoisted = None if condition or chosen else _hoist(editor, site, switch, is_free)
+            return [*edits, *hoisted] if hoisted else None if not chosen else edits + _nest(editor, chosen, switch)
+        if line not in chosen and not any(outer in chosen for outer in unit.ancestors(line)):
+            chosen.append(line)
+    return edits + _nest(editor, chosen, switch)
+
+
+def decorator(editor: Editor, function: cst.FunctionDef, switch: str) -> Edit:
+    """It goes last, next to the `def`, so that `@staticmethod` and `@app.route` get the wrapped function."""
+    start = editor.line_start(editor.span(function).start)
+    return Edit(start, start, f"{editor.indent_at(start)}@{switch}\n")
+
+
+def _can_decorate(unit: Unit, function: cst.FunctionDef) -> bool:
+    # The decorator does not cover a coroutine's body, and TorchScript cannot compile a decorated function.
+    code = unit.code
+    is_scripted = any("jit" in syntax.words(each) for each in code.decorators) or code.name == "forward"
+    return not function.asynchronous and not is_scripted and _DESCRIPTORS.isdisjoint(code.decorator_names)
+
+
+def _suspends(node: cst.CSTNode) -> bool:
+    """A block around a `yield` or an `await` would turn grad off for other code."""
+    return any(isinstance(each, cst.Yield | cst.Await | cst.Asynchronous) for each in syntax.walk(node))
+
+
+def _plain_line(editor: Editor, site: cst.CSTNode) -> cst.BaseStatement | None:
+    line = editor.line(site)
+    return line if type(line) is cst.SimpleStatementLine and not _suspends(line) else None
+
+
+def _widest(editor: Editor, site: cst.CSTNode, is_free: Callable[[cst.CSTNode], bool]) -> cst.BaseStatement | None:
+    unit = editor.unit
+    around_site = [each for each in unit.ancestors(site) if each is not unit.code.node]
+    loops = [each for each in around_site if isinstance(each, cst.For | cst.While)]
+    statement = unit.statement(site)
+    one_liners = [each for each in around_site[:6] if type(getattr(each, "body", None)) is cst.SimpleStatementSuite]
+    for candidate in (*reversed(loops), statement, *one_liners):
+        line = editor.line(candidate)
+        defines = line and any(isinstance(each, cst.FunctionDef | cst.ClassDef) for each in syntax.walk(line))
+        if line is not None and not defines and not _suspends(line) and is_free(candidate):
+            return line
+    holder = unit.parents.get(statement)
+    if type(holder) is cst.SimpleStatementLine and not _suspends(holder) and all(map(is_free, holder.body)):
+        return holder
+    return None
+
+
+def _nest(editor: Editor, lines: list[cst.BaseStatement], switch: str) -> list[Edit]:
+    """One block for each run of neighbouring statements."""
+    runs: list[list[cst.BaseStatement]] = []
+    lines = [line for line in lines if not any(outer in lines for outer in editor.unit.ancestors(line))]
+    for line in sorted(lines, key=lambda each: editor.span(each).start):
+        siblings = editor.siblings(line)
+        if runs and runs[-1][-1] in siblings and siblings.index(runs[-1][-1]) + 1 == siblings.index(line):
+            runs[-1].append(line)
+        else:
+            runs.append([line])
+    return [edit for run in runs for edit in editor.nest(run, f"with {switch}:")]
+
+
+def _hoist(editor: Editor, site: cst.CSTNode, switch: str, is_free: Callable[[cst.CSTNode], bool]) -> list[Edit] | None:
+    """Move the call to a statement of its own, where that does not change what runs, or in which order."""
+    unit, line = editor.unit, editor.line(site)
+    if type(line) is not cst.SimpleStatementLine or type(site) is not cst.Call or _suspends(site) or not is_free(site):
+        return None
+    around_site = unit.ancestors(site)
+    lazy = (cst.IfExp, cst.BooleanOperation, cst.BaseComp, cst.Lambda, cst.FormattedString)
+    if any(isinstance(each, lazy) for each in around_site[: around_site.index(line)]):
+        return None
+    start = editor.span(site).start
+    if any(isinstance(each, cst.Call | cst.NamedExpr) and editor.span(each).end <= start for each in syntax.walk(line)):
+        return None
+    name = editor.fresh_name(f"{syntax.last_name(site).strip('_') or 'model'}_output")
+    statement = editor.insert_before(line, f"with {switch}:", f"{editor.step}{name} = {editor.source(site)}")
+    return [statement, editor.replace(site, name)]

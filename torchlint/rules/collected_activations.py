@@ -1,0 +1,91 @@
+"""A loop runs one multi-layer module on many independent slices, and collects outputs that need gradients.
+
+## Why it costs memory
+
+The outputs may be small, but each keeps the activations of its whole pass until backward. Checkpointing keeps only the
+inputs and recomputes one pass at a time during backward. It lowers the peak, and allocates about 45% more in total.
+
+Running all slices as one batch makes the peak worse. `.detach()` and `checkpoint(use_reentrant=True)` both run, and
+silently leave the module without a gradient.
+
+## Example
+
+```python
+import torch
+from torch import nn
+
+
+class ClipNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3), nn.AdaptiveAvgPool2d(1))
+
+    def forward(self, clip):
+        features = []
+        for frame in clip.unbind(1):
+            features.append(self.encoder(frame))
+        return torch.stack(features).mean(0)
+```
+
+Use instead:
+
+```python
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+class ClipNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Conv2d(16, 16, 3), nn.AdaptiveAvgPool2d(1))
+
+    def forward(self, clip):
+        features = []
+        for frame in clip.unbind(1):
+            features.append(checkpoint(self.encoder, frame, use_reentrant=False))
+        return torch.stack(features).mean(0)
+```
+
+## Stays quiet on
+
+- Loops that pass data from one iteration to the next: decoders, rollouts.
+- A walk over a `ModuleList`, a few views or scales, and a single layer or cell.
+- Code that is already checkpointed, or runs with grad off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.analysis.facts import Storing, Usage
+from torchlint.analysis.unit import Unit
+from torchlint.findings import Finding
+from torchlint.rules.shared import inference, iterations, screens
+from torchlint.rules.shared.iterations import Repetition
+from torchlint.rules.shared.wording import finding, quote
+
+applies = screens.may_repeat
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    for repetition in iterations.repetitions(unit):
+        store = repetition.store
+        if store.how is not Storing.ACCUMULATE and not repetition.is_summed and _is_for_training(unit, repetition):
+            holder = quote(store.target) if store.target else "the comprehension"
+            problem = f"{holder} keeps the activations of every {quote(repetition.forwards[0].node)} until backward"
+            remedy = "run the loop body through `torch.utils.checkpoint.checkpoint(..., use_reentrant=False)`"
+            yield finding(unit, "TL202", store.node, problem, remedy, repetition.origin)
+
+
+def _is_for_training(unit: Unit, repetition: Repetition) -> bool:
+    """A backward is in sight, or this is a model's own code, or a training loop that has not got that far yet."""
+    fate = repetition.fate
+    if fate.backwards:
+        return True
+    if any(forward.in_eval or inference.is_reported(unit, forward) for forward in repetition.forwards):
+        return False
+    if unit.code.name == "forward":
+        return Usage.CONSUMED not in fate or repetition.context.frame in fate.returned_from
+    is_unfinished = not fate.usages - {Usage.PASSED} and len(fate.reached) > 1
+    return is_unfinished and inference.looks_like_training(unit, repetition.context)

@@ -1,0 +1,239 @@
+"""State passes from before one backward into the next forward pass, with its graph.
+
+## Why it costs memory
+
+A hidden state that is not detached ties each step's graph to all earlier ones. The second backward then fails, and the
+usual reaction, `retain_graph=True`, makes it run: every step keeps its activations for good, and every backward goes
+through all the steps so far.
+
+## Example
+
+```python
+import torch
+
+
+def train(rnn, optimizer, chunks):
+    rnn.train()
+    hidden = torch.zeros(1, 8, 32)
+    for x, y in chunks:
+        output, hidden = rnn(x, hidden)
+        optimizer.zero_grad()
+        (output - y).pow(2).mean().backward(retain_graph=True)
+        optimizer.step()
+```
+
+Use instead:
+
+```python
+import torch
+
+
+def train(rnn, optimizer, chunks):
+    rnn.train()
+    hidden = torch.zeros(1, 8, 32)
+    for x, y in chunks:
+        hidden = hidden.detach()
+        output, hidden = rnn(x, hidden)
+        optimizer.zero_grad()
+        (output - y).pow(2).mean().backward()
+        optimizer.step()
+```
+
+## Stays quiet on
+
+- State that is detached or rebuilt in each step, in a helper too.
+- A backward that runs only every few steps, as in truncated backpropagation through time.
+
+## Fix
+
+It detaches the state at the top of the step; TL104's fix then drops `retain_graph`. The fix is unsafe because it
+changes the gradients by design: they no longer flow into earlier steps. There is no fix where the state's shape, a
+tensor or a tuple of them, is not known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import Backward, Carried, Frame, Loop, Slot, Usage
+from torchlint.analysis.fates import fate_of
+from torchlint.analysis.program import Context
+from torchlint.analysis.unit import Unit
+from torchlint.analysis.values import Constant, Container, Data, Link, Mark, Value
+from torchlint.findings import Finding, Fix
+from torchlint.fixes.editor import Editor
+from torchlint.rules.shared import screens
+from torchlint.rules.shared.wording import finding, quote
+
+applies = screens.may_train
+
+
+@dataclass
+class Carry:
+    context: Context
+    loop: Loop
+    slot: Slot
+    state: Carried
+    # The expression, in the reported function, that reads the state.
+    read: cst.BaseExpression
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    if unit.is_unit_test or not any(any(_carries(context, is_lenient=True)) for context in unit.alone):
+        return
+    found: dict[str, Carry] = {}
+    for context in unit.everywhere:
+        for carry in _carries(context) if context.shows_waste else ():
+            found.setdefault(carry.slot[1], carry)
+    by_statement: dict[cst.CSTNode, list[Carry]] = {}
+    for carry in found.values():
+        by_statement.setdefault(unit.statement(carry.read), []).append(carry)
+    for statement, carries in by_statement.items():
+        name = " and ".join(quote(carry.read) for carry in carries)
+        problem = (
+            f"the last step's graph comes into this one through {name}, so each backward goes through every step so far"
+        )
+        node = carries[0].read if isinstance(statement, cst.BaseCompoundStatement) else statement
+        yield finding(unit, "TL103", node, problem, "detach the state at the top of each step", fix=_fix(unit, carries))
+
+
+def _carries(context: Context, is_lenient: bool = False) -> Iterator[Carry]:
+    frame = context.frame
+    loops = [*frame.loops, *(loop for loop in context.trace.loops if loop.frame is frame)]
+    for loop in loops:
+        for slot, state in loop.carried.items():
+            read = _first_read(frame, slot, state)
+            if read is None or not state.next or (loop.node is None and not is_lenient and not _repeats(context)):
+                continue
+            if (
+                is_lenient and loop.node is None and any(getattr(value, "computed", False) for value in state.next)
+            ) or _spans_backward(context, loop, state, is_lenient):
+                yield Carry(context, loop, slot, state, read)
+
+
+def _repeats(context: Context) -> bool:
+    return context.frame is context.trace.root and not context.frame.code.is_top_level
+
+
+def _first_read(frame: Frame, slot: Slot, state: Carried) -> cst.BaseExpression | None:
+    """Where the function takes the state from the previous iteration into a computation."""
+    head = state.head
+    if not isinstance(head, Data) or (isinstance(slot[0], Frame) and slot[0] is not frame):
+        return None
+    for node, value in frame.values.items():
+        if (
+            isinstance(node, cst.Name | cst.Attribute)
+            and syntax.last_name(node) == slot[1]
+            and _is_or_wraps(value, head)
+        ) and not _is_only_tested(frame, node):
+            return node
+    return None
+
+
+def _is_or_wraps(value: Value, head: Value) -> bool:
+    return value is head or (
+        getattr(value, "operation", "") in ("join", "carried") and any(source is head for source, _ in value.inputs)
+    )
+
+
+def _is_only_tested(frame: Frame, node: cst.CSTNode) -> bool:
+    return any(type(each) is cst.Comparison and each.left is node for each in frame.values)
+
+
+def _spans_backward(context: Context, loop: Loop, state: Carried, is_lenient: bool) -> bool:
+    trace = context.trace
+    each_time = [
+        backward
+        for backward in trace.during(Backward, loop.extent)
+        if backward.loops[-1] is loop and len(backward.guards) <= len(loop.guards) and not backward.creates_graph
+    ]
+    if not each_time or _is_cut_on_entry(state.head) or any(_is_reset(value, state, loop) for value in state.next):
+        return False
+    reached = [backward for backward in each_time if state.head in _surely_upstream(backward.roots, is_lenient)]
+    graph = [graphs.graph_of(value, loop.serial) for value in state.next]
+    return bool(reached) and (all(graph) or _is_unpacked_output(state, is_lenient))
+
+
+def _surely_upstream(roots: list[Value], is_lenient: bool) -> set[Value]:
+    """Upstream through operations and modules, and not through unknown code, which may detach."""
+    seen, pending = set(roots), list(roots)
+    while pending:
+        value = pending.pop()
+        call = value.call if type(value) is Data else None
+        is_module = call is not None and (is_lenient or graphs.is_module(call))
+        is_part = type(value) is Data and value.operation in ("part", "element")
+        for source, link in value.inputs:
+            if source not in seen and (link < Link.MAYBE or (link is Link.MAYBE and (is_module or is_part))):
+                seen.add(source)
+                pending.append(source)
+    return seen
+
+
+def _is_unpacked_output(state: Carried, is_lenient: bool) -> bool:
+    """`output, state = model(x, state)` with a model that is not in sight, where `retain_graph` gives it away."""
+    calls = [getattr(value.parent, "call", None) for value in state.next]
+    return all(
+        call is not None
+        and (is_lenient or graphs.is_module(call))
+        and state.head in call.inputs
+        and (is_lenient or any(not each.frees for each in fate_of([state.head]).backwards))
+        for call in calls
+    )
+
+
+def _is_cut_on_entry(head: Value) -> bool:
+    """Whether the state, or a part of it, is detached anywhere before a computation uses it."""
+    pending, seen = [head], {head}
+    while pending:
+        value = pending.pop()
+        if value.has(Mark.DETACHED) or any(use.usage is Usage.CONSUMED for use in value.uses):
+            return True
+        for target, link, _ in value.outputs:
+            is_held = type(target) is Container or getattr(target, "operation", "") in _HOLDING
+            if link is not Link.CUT and is_held and target not in seen:
+                seen.add(target)
+                pending.append(target)
+    return False
+
+
+_HOLDING = ("", "join", "carried", "part", "element", "entry", "cell", "index")
+
+
+def _is_reset(value: Value, state: Carried, loop: Loop) -> bool:
+    """Whether some path through the step leaves a fresh or detached state, as a truncation every few steps does."""
+    if value.has(Mark.DETACHED) or any(leaf.has(Mark.DETACHED) for leaf in graphs.leaves(value)):
+        return True
+    arms = [source for source, _ in value.inputs] if getattr(value, "operation", "") == "join" else []
+    return any(arm is not state.head and not graphs.graph_of(arm, loop.serial) for arm in arms)
+
+
+def _fix(unit: Unit, carries: list[Carry]) -> Fix | None:
+    editor, lines = Editor(unit), []
+    for carry in carries:
+        name, first, values = editor.source(carry.read), carry.state.first, carry.state.next
+        if all(map(graphs.is_tensor, values)) or (first is not None and graphs.is_tensor(first)):
+            statement = f"{name} = {name}.detach()"
+        elif all(type(value) is Container and all(map(graphs.is_tensor, value.contents)) for value in values):
+            part = editor.fresh_name("part")
+            statement = f"{name} = tuple({part}.detach() for {part} in {name})"
+        else:
+            return None
+        starts_empty = first is not None and any(
+            type(each) is Constant and each.value is None for each in (first, *(source for source, _ in first.inputs))
+        )
+        if first is None or (not starts_empty and not all(map(graphs.is_tensor, graphs.leaves(first)))):
+            return None
+        lines += [f"if {name} is not None:", editor.step + statement] if starts_empty else [statement]
+    line = editor.line(carries[0].read)
+    loop = carries[0].loop
+    inner_loops = [each for each in unit.ancestors(carries[0].read) if isinstance(each, cst.For | cst.While)]
+    if loop.node in inner_loops:
+        inner_loops = inner_loops[: inner_loops.index(loop.node)]  # type: ignore[arg-type]
+    line = editor.line(inner_loops[-1]) if inner_loops else line
+    if line is None:
+        return None
+    return Fix("Detach the state at the top of the step", (editor.insert_before(line, *lines),), safe=False)

@@ -1,0 +1,153 @@
+"""A loop grows a tensor with `torch.cat`, and does not read it until the loop has ended.
+
+## Why it costs memory
+
+Each `cat` copies everything collected so far, so the bytes allocated grow with the square of the number of pieces,
+and the old and the new tensor are both alive during each copy. One `cat` after the loop copies each piece once.
+
+## Example
+
+```python
+import torch
+
+
+def squares(count):
+    rows = torch.zeros(0, 3)
+    for n in range(count):
+        rows = torch.cat([rows, torch.full((1, 3), float(n * n))])
+    return rows
+```
+
+Use instead:
+
+```python
+import torch
+
+
+def squares(count):
+    rows = torch.zeros(0, 3)
+    rows_parts = [rows]
+    for n in range(count):
+        rows_parts.append(torch.full((1, 3), float(n * n)))
+    rows = torch.cat(rows_parts)
+    return rows
+```
+
+## Stays quiet on
+
+- Loops that read or trim the tensor each time: generation, dense blocks, caches, windows. A `None` check is no read.
+- Loops of four iterations or fewer, and walks over a `ModuleList` or a dict.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.definitions import Code
+from torchlint.analysis.facts import Frame, Loop, Read, Store, common_loops
+from torchlint.analysis.program import Context
+from torchlint.analysis.tables import names, torch_api
+from torchlint.analysis.unit import Unit, direct_facts
+from torchlint.analysis.values import Foreign, Mark
+from torchlint.findings import Finding
+from torchlint.rules.shared import screens
+from torchlint.rules.shared.wording import finding, quote
+
+
+def applies(text: str) -> bool:
+    return screens.has_loop(text) and screens.feeds_itself(text, torch_api.CONCATENATIONS)
+
+
+@dataclass
+class Growth:
+    """`store` is `x = cat([x, ...])`; `loops` are those around it, outermost first, that never read `x`."""
+
+    context: Context
+    store: Store
+    call: cst.Call
+    loops: list[Loop]
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    found = {
+        growth.store.node: growth
+        for context in ([] if unit.is_unit_test else unit.alone)
+        for store in direct_facts(context, Store)
+        if (growth := _growth(context, store))
+    }
+    for growth in found.values():
+        name = quote(growth.store.target or growth.call)
+        problem = f"{name} is copied whole by {quote(growth.call.func)} in each iteration"
+        remedy = "collect the pieces in a list, and concatenate once after the loop"
+        yield finding(unit, "TL302", growth.store.node, problem, remedy)
+
+
+def _growth(context: Context, store: Store) -> Growth | None:
+    target, call = store.target, _concatenation(context, store.source)
+    if target is None or call is None or syntax.dotted(target) is None or type(store.node) is cst.AugAssign:
+        return None
+    pieces = call.args[0].value
+    if (
+        not isinstance(pieces, cst.List | cst.Tuple)
+        or sum(syntax.same(each.value, target) for each in pieces.elements) != 1
+    ):
+        return None
+    loops: list[Loop] = []
+    for loop in reversed(store.loops[len(common_loops(store.since, store.loops)) :]):
+        if loop.frame is not context.frame or loop.node is None or _is_read(context, store, loop):
+            break
+        loops.insert(0, loop)
+    return Growth(context, store, call, loops) if any(map(_is_long, loops)) else None
+
+
+def _concatenation(context: Context, node: cst.BaseExpression) -> cst.Call | None:
+    for each in (node.body, node.orelse) if type(node) is cst.IfExp else (node,):
+        callee = context.frame.values.get(each.func) if type(each) is cst.Call else None
+        package, _, name = callee.name.rpartition(".") if type(callee) is Foreign else ("", "", "")
+        if type(each) is cst.Call and each.args and package == "torch" and name in torch_api.CONCATENATIONS:
+            return each
+    return None
+
+
+def _is_long(loop: Loop) -> bool:
+    iterable, node = loop.iterable, getattr(loop.node, "iter", None)
+    is_fixed = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
+    return not (loop.is_short or is_fixed or (node is not None and any(map(names.is_few, syntax.words(node)))))
+
+
+def _is_read(context: Context, store: Store, loop: Loop) -> bool:
+    """Whether the loop uses the tensor for anything but growing it, starting it, or asking whether it has started."""
+    target = store.target
+    if target is None or loop.node is None:
+        return True
+    harmless: set[cst.CSTNode] = set()
+    for node in syntax.walk(loop.node):
+        harmless.update(syntax.targets(node) if type(node) is cst.Assign else ())
+        if type(node) is cst.Assign and syntax.same(node.targets[0].target, target):
+            call = _concatenation(context, node.value)
+            pieces = call.args[0].value if call else None
+            harmless.update(each.value for each in getattr(pieces, "elements", ()))
+        elif type(node) is cst.Comparison and syntax.is_name(node.comparisons[0].comparator, "None"):
+            harmless.add(node.left)
+        elif type(node) is cst.Attribute:
+            harmless.add(node.attr)
+        elif type(node) is cst.Arg and node.keyword:
+            harmless.add(node.keyword)
+        if node not in harmless and syntax.same(node, target):
+            return True
+    name = syntax.last_name(target)
+    called = [frame for frame in context.frame.descendants() if frame.serial in loop.extent]
+    if type(target) is cst.Attribute:
+        return any(read.name == name and read.frame in called for read in context.trace.during(Read, loop.extent))
+    return any(name in frame.code.words and frame.code.outermost is _scope(context, frame) for frame in called)
+
+
+def _scope(context: Context, frame: Frame) -> Code:
+    """The code whose functions can see this frame's variables."""
+    code = context.frame.code
+    is_global = code.is_top_level and frame.code.file is code.file
+    return frame.code.outermost if is_global else code.outermost

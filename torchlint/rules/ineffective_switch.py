@@ -1,0 +1,214 @@
+"""An attempt to turn grad off does nothing.
+
+## Why it costs memory
+
+The code reads as if grad were off, and builds a full graph without any warning.
+
+| written | what it does | meant |
+|---|---|---|
+| `torch.no_grad()` as a statement | makes a context manager and drops it | `with torch.no_grad():` |
+| `with torch.no_grad() and other():` | enters only `other()` | `with torch.no_grad(), other():` |
+| `module.requires_grad = False` | sets an attribute that nothing reads | `module.requires_grad_(False)` |
+| `p.require_grad = False` | the same | `p.requires_grad = False` |
+| `x.detach()` as a statement | returns a new tensor and drops it | `x = x.detach()` |
+
+## Example
+
+```python
+import torch
+
+
+def confidence(model, x):
+    model.eval()
+    torch.no_grad()
+    return model(x).softmax(1).max().item()
+```
+
+Use instead:
+
+```python
+import torch
+
+
+def confidence(model, x):
+    model.eval()
+    with torch.no_grad():
+        return model(x).softmax(1).max().item()
+```
+
+## Stays quiet on
+
+- `torch.set_grad_enabled(False)`, `requires_grad = False` on a tensor, and `detach_()`, which all work.
+- Objects of other kinds with a `requires_grad` or a `detach` of their own.
+
+## Fix
+
+It writes the form that was meant. The fix is unsafe, since it changes gradients wherever the program had come to rely
+on the switch doing nothing. There is none where a backward in sight goes through what the switch would cut.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from torchlint.analysis import graphs, regions, syntax
+from torchlint.analysis.facts import Assignment, Forward, IdleSwitch
+from torchlint.analysis.fates import fate_of
+from torchlint.analysis.program import Context
+from torchlint.analysis.unit import Unit, direct_facts
+from torchlint.analysis.values import Choice, Container, Data, Grad, Instance, Kind, Layer, Mark, Value
+from torchlint.findings import Edit, Finding, Fix
+from torchlint.fixes.editor import Editor
+from torchlint.rules.shared import inference
+from torchlint.rules.shared.wording import finding, quote
+
+_MISSPELT = re.compile(r"_?requ?[ie]{1,2}re?[sd]?_?gr?a?r?d(?:s|ients?)?_?", re.IGNORECASE)
+_SUSPECT = re.compile(
+    r"(?:no_grad|inference_mode)\b(?:\([^()\n]*\))?[ \t]*(?:[;#]|$|\\|\)?\s*and\b)"
+    r"|\bor\s+[\w.]*(?:no_grad|inference_mode)"
+    r"|\._?requ?[ie]\w*d\w*\s*=(?!=)"
+    r"|(?:^|[:;])[ \t\f]*[\w.\[\]'\"]+(?:\.\w+\([^()\n]*\))*\.detach\(\)(?:\.\w+\([^()\n]*\))*[ \t]*(?:[;#]|$)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_DECORATOR = re.compile(r"^[ \t\f]*@.*$", re.MULTILINE)
+
+
+def applies(text: str) -> bool:
+    is_possible = "grad" in text.lower() or "detach" in text or "inference_mode" in text
+    return is_possible and bool(_SUSPECT.search(_DECORATOR.sub("", text)))
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    found = {}
+    for context in unit.alone:
+        found.update({each.node: _idle_switch(unit, context, each) for each in direct_facts(context, IdleSwitch)})
+    has_candidates = any(any(_flags(context)) or any(_discarded(context)) for context in unit.alone)
+    for context in (*unit.alone, *unit.nearby) if has_candidates else ():
+        for each in _flags(context):
+            found[each.node] = found.get(each.node) or _flag(unit, context, each)
+        for statement, call in _discarded(context):
+            found[statement] = found.get(statement) or _detach(unit, context, statement, call)
+    return filter(None, found.values())
+
+
+def _idle_switch(unit: Unit, context: Context, idle: IdleSwitch) -> Finding | None:
+    editor, node, name = Editor(unit), idle.node, quote(idle.switch)
+    edits: list[Edit] = []
+    covered: list[cst.BaseStatement] = []
+    if type(node) is cst.BooleanOperation:
+        problem = f"`with ... {'and' if type(node.operator) is cst.And else 'or'} ...` never enters {name}"
+        remedy = "separate the context managers with a comma"
+        line = editor.line(node)
+        operands = _operands(node)
+        if line and not node.lpar and not getattr(unit.parents[node], "asname", None):
+            covered, edits = [line], [editor.replace(node, ", ".join(map(editor.source, operands)))]
+    else:
+        problem = f"{name} on its own does nothing"
+        remedy = "use it in a `with` statement or as a decorator, or call `torch.set_grad_enabled(False)`"
+        line = editor.line(node)
+        covered = editor.siblings(line)[editor.siblings(line).index(line) + 1 :] if line else []
+        parts = [each for statement in covered for each in syntax.walk(statement)]
+        leaks = (cst.Yield, cst.Await, cst.FunctionDef, cst.ClassDef)
+        if line and covered and not any(isinstance(each, leaks) for each in parts):
+            call = editor.source(idle.switch) + ("" if type(idle.switch) is cst.Call else "()")
+            body = editor.nest(covered, "")[0]
+            edits = [
+                editor.replace(node, f"with {call}:"),
+                Edit(body.start, body.end, body.replacement.partition("\n")[2]),
+            ]
+    is_blocked = any(regions.trains(unit, each, line) for each in unit.everywhere for line in _pieces(covered))
+    is_blocked = is_blocked or bool(inference.obstacle(list(inference.sites(context).values())))
+    fix = Fix("Enter the context manager", tuple(edits), safe=False) if edits and not is_blocked else None
+    return finding(unit, "TL403", node, problem, remedy, fix=fix)
+
+
+def _pieces(lines: list[cst.BaseStatement]) -> list[cst.CSTNode]:
+    return [each for line in lines for each in (line.body if type(line) is cst.SimpleStatementLine else [line])]
+
+
+def _operands(node: cst.BaseExpression) -> list[cst.BaseExpression]:
+    return [*_operands(node.left), *_operands(node.right)] if type(node) is cst.BooleanOperation else [node]
+
+
+def _flags(context: Context) -> Iterator[Assignment]:
+    for each in direct_facts(context, Assignment):
+        node = each.node
+        if type(node) is cst.Assign and isinstance(each.owner, Value) and _MISSPELT.fullmatch(each.name):
+            is_parameter = each.name == "requires_grad" and getattr(each.owner, "kind", None) is Kind.TENSOR
+            if not is_parameter and not syntax.is_name(node.value, "True"):
+                yield each
+
+
+def _is_module(context: Context, value: Value) -> bool:
+    if type(value) is Choice:
+        return all(_is_module(context, option) for option in value.options)
+    if type(value) is Instance:
+        texts = (method.text for cls in value.lineage.classes for method in cls.all_methods)
+        return value.lineage.is_module and not any(
+            re.search(r"self\.requires_grad\b(?!\s*=[^=])|def requires_grad\b", text) for text in texts
+        )
+    if type(value) is Data:
+        is_called = any(each.module is value.identity and graphs.is_module(each) for each in context.trace.all(Forward))
+        return context.frame.code.file.uses_torch and (value.has(Mark.MODULE) or is_called)
+    return type(value) is Layer or (type(value) is Container and value.has(Mark.MODULE))
+
+
+def _flag(unit: Unit, context: Context, assignment: Assignment) -> Finding | None:
+    node, owner, editor = assignment.node, assignment.owner, Editor(unit)
+    target = node.targets[0].target if type(node) is cst.Assign else None
+    if type(node) is not cst.Assign or type(target) is not cst.Attribute or not isinstance(owner, Value):
+        return None
+    if owner is context.frame.receiver and not syntax.is_name(node.value, "False"):
+        return None  # A setting that the class keeps for itself.
+    value = editor.source(node.value)
+    if _is_module(context, owner):
+        meant = f"{editor.source(target.value)}.requires_grad_({value})"
+        problem = f"{quote(target)} is not a switch on a module, so its parameters still get gradients"
+        edit = editor.replace(node, meant)
+    elif assignment.name != "requires_grad" and (graphs.is_tensor(owner) or owner.has(Mark.PARAMETER)):
+        meant = f"{editor.source(target.value)}.requires_grad = {value}"
+        problem = f"{quote(target)} is misspelt, so the tensor still gets a gradient"
+        edit = editor.replace(target.attr, "requires_grad")
+    else:
+        return None
+    fix = Fix(f"Write `{meant}`", (edit,), safe=False) if len(node.targets) == 1 else None
+    return finding(unit, "TL403", node, problem, f"write `{meant}`", fix=fix)
+
+
+def _discarded(context: Context) -> Iterator[tuple[cst.Expr, cst.Call]]:
+    for statement in context.frame.extents:
+        node = statement.value if type(statement) is cst.Expr else None
+        while type(statement) is cst.Expr and type(node) is cst.Call and type(node.func) is cst.Attribute:
+            if node.func.attr.value == "detach" and not node.args:
+                yield statement, node
+            if node.func.attr.value not in ("cpu", "clone", "numpy", "to", "cuda"):
+                break
+            node = node.func.value
+
+
+def _detach(unit: Unit, context: Context, statement: cst.Expr, call: cst.Call) -> Finding | None:
+    subject = call.func.value if type(call.func) is cst.Attribute else call
+    value = context.frame.values.get(subject)
+    is_cell_output = unit.code.is_top_level and (unit.code.file.path or "").endswith(".ipynb")
+    if value is None or is_cell_output or not (graphs.is_tensor(value) or graphs.graph_of(value)):
+        return None
+    if context.frame.grad is Grad.OFF:
+        return None
+    editor, later = Editor(unit), range(context.frame.extents[statement].start, context.trace.clock + 1)
+    problem = f"{quote(call)} returns a new tensor, which is dropped, so {quote(subject)} keeps its graph"
+    if fate_of([value], later).backwards and not _crosses_steps(context, statement, value):
+        return finding(unit, "TL403", statement, problem, "remove it: a backward needs that graph")
+    is_assignable = isinstance(subject, cst.Name | cst.Attribute | cst.Subscript) and statement.value is call
+    meant = f"{editor.source(subject)} = {editor.source(call)}"
+    fix = Fix(f"Write `{meant}`", (editor.replace(statement, meant),), safe=False) if is_assignable else None
+    return finding(unit, "TL403", statement, problem, "assign the result", fix=fix)
+
+
+def _crosses_steps(context: Context, statement: cst.Expr, value: Value) -> bool:
+    """Whether the only backward that the value goes on to is a later step's, which is what the detach was for."""
+    extent = context.frame.extents[statement]
+    later = fate_of([value], range(extent.start, context.trace.clock + 1)).backwards
+    return getattr(value, "operation", "") == "carried" or all(each.serial < extent.start for each in later)

@@ -1,0 +1,130 @@
+"""A model runs with grad on, and nothing that it returns reaches a backward pass.
+
+## Why it costs memory
+
+With grad on, a forward pass saves every layer's activations for backward. They stay until the output is dropped, so
+the peak is that of all layers together, and whatever keeps the outputs keeps all of it. `model.eval()` only changes
+layers such as dropout; it does not turn grad off.
+
+The rule needs a sign of inference: `eval()`, results that are only used as numbers or detached, the function's name,
+or a Flask, FastAPI or Gradio handler. It reports once for each function or top-level block.
+
+## Example
+
+```python
+import torch
+
+
+def accuracy(model, loader):
+    model.eval()
+    right = 0
+    for x, y in loader:
+        right += (model(x).argmax(1) == y).sum().item()
+    return right
+```
+
+Use instead:
+
+```python
+import torch
+
+
+@torch.no_grad()
+def accuracy(model, loader):
+    model.eval()
+    right = 0
+    for x, y in loader:
+        right += (model(x).argmax(1) == y).sum().item()
+    return right
+```
+
+## Stays quiet on
+
+- Grad that is off here, in a decorator or in every caller, and Lightning's validation, test and predict hooks.
+- Frozen parameters.
+- Saliency and adversarial code, and activations that a hook hands to a loss.
+- Outputs returned to a caller that may train, and a result that is merely unused.
+- A training loop whose backward is not written yet, and unit tests.
+
+## Fix
+
+It adds `torch.no_grad()` to the function, or else to a loop or a statement: the widest in which nothing needs grad.
+It never adds `inference_mode`, whose tensors cannot be used in training later.
+
+The fix is safe when the model is proven to be a module and every use of its output is in sight. It is unsafe when the
+output goes through code that cannot be seen, and when a function serves both training and validation, where it adds
+`torch.set_grad_enabled(flag)`.
+
+In eval mode and without grad, `nn.TransformerEncoder` and its layers take a fast path that zeroes padded positions and
+misreads a float mask. Where the analysis sees one given a mask there is no fix. It cannot see inside an installed
+library or a model that is loaded from a file, so compare the results there with `torchlint verify`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.need import Need
+from torchlint.analysis.unit import Unit
+from torchlint.findings import Finding, Fix
+from torchlint.fixes import no_grad
+from torchlint.rules.shared import inference, screens
+from torchlint.rules.shared.inference import Waste
+from torchlint.rules.shared.wording import finding, quote
+
+applies = screens.may_infer
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    blocks: dict[cst.CSTNode, list[Waste]] = {}
+    for waste in inference.wasted(unit):
+        if not inference.has_failed_switch(unit, waste.site):
+            blocks.setdefault(_block(unit, waste.site.node), []).append(waste)
+    for wastes in blocks.values():
+        wastes.sort(key=lambda waste: unit.code.piece.span(waste.site.node).start)
+        yield _report(unit, wastes)
+
+
+def _block(unit: Unit, node: cst.CSTNode) -> cst.CSTNode:
+    return unit.ancestors(node)[-2] if unit.code.is_top_level else unit.code.node
+
+
+def _condition(waste: Waste) -> str | None:
+    if waste.flag is None:
+        return None
+    test = re.sub(r"\s*\n\s*", " ", syntax.code(waste.flag.test))
+    if not waste.flag.holds:
+        return f"not {test}" if syntax.dotted(waste.flag.test) else f"not ({test})"
+    return test if isinstance(waste.flag.test, cst.Comparison | cst.UnaryOperation) else f"bool({test})"
+
+
+def _report(unit: Unit, wastes: list[Waste]) -> Finding:
+    first = wastes[0]
+    site, condition = first.site, _condition(first)
+    subject = quote(site.node) if site.is_direct else f"{quote(site.node)} runs {quote(site.forwards[0].node)}, which"
+    problem = f"{subject} builds a graph that no backward uses"
+    remedy = "run it under `torch.no_grad()`"
+    if condition:
+        problem = f"{subject} builds a graph in evaluation too, where no backward uses it"
+        remedy = f"run it under `torch.set_grad_enabled({condition})`"
+    elif any(forward.in_eval for forward in site.forwards):
+        problem += " (`eval()` does not turn grad off)"
+    if obstacle := next((waste.obstacle for waste in wastes if waste.obstacle), ""):
+        return finding(unit, "TL401", site.node, problem, f"{remedy} and compare the results: {obstacle}")
+    alike = [waste for waste in wastes if _condition(waste) == condition]
+    return finding(unit, "TL401", site.node, problem, remedy, fix=_fix(unit, alike, condition))
+
+
+def _fix(unit: Unit, wastes: list[Waste], condition: str | None) -> Fix | None:
+    is_safe = all(waste.is_sure and waste.need is Need.NONE for waste in wastes)
+    nodes = [waste.site.node for waste in wastes]
+    for tolerated in (Need.NONE, Need.UNLIKELY) if is_safe else (Need.UNLIKELY, Need.POSSIBLE):
+        edits = no_grad.around(unit, nodes, tolerated, condition)
+        if edits is not None:
+            switch = f"torch.set_grad_enabled({condition})" if condition else "torch.no_grad()"
+            return Fix(f"Add `{switch}`", tuple(edits), safe=is_safe and tolerated is Need.NONE)
+    return None

@@ -1,0 +1,134 @@
+"""`retain_graph=True` keeps a graph that nothing goes through again.
+
+## Why it costs memory
+
+Backward normally frees each layer's activations as soon as it has passed them. With `retain_graph=True` they stay
+until the loss is dropped, which in a loop is after the next forward pass: two batches are alive at the peak.
+
+## Example
+
+```python
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 1))
+for x in torch.randn(10, 32, 8):
+    loss = model(x).pow(2).mean()
+    loss.backward(retain_graph=True)
+```
+
+Use instead:
+
+```python
+import torch
+from torch import nn
+
+model = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 1))
+for x in torch.randn(10, 32, 8):
+    loss = model(x).pow(2).mean()
+    loss.backward()
+```
+
+## Stays quiet on
+
+- A later `backward` or `autograd.grad` through any shared part, and gradient penalties.
+- A graph that comes partly from code out of sight, or goes to it. A model that cannot be seen may carry state.
+- State that is carried from step to step, which is TL103.
+
+## Fix
+
+It drops the argument. The fix is unsafe: if a second backward is hidden after all, it fails with torch's own error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import Backward, Loop, Source, Usage
+from torchlint.analysis.fates import fate_of
+from torchlint.analysis.need import Need
+from torchlint.analysis.program import Context
+from torchlint.analysis.unit import Unit, direct_facts
+from torchlint.analysis.values import Data, Kind, Link, Mark, Value
+from torchlint.findings import Finding, Fix
+from torchlint.fixes.editor import Editor
+from torchlint.rules.shared.wording import finding, quote
+
+
+def applies(text: str) -> bool:
+    return "retain_graph" in text
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    alone = [(context, each) for context in unit.alone for each in direct_facts(context, Backward)]
+    for node in dict.fromkeys(each.node for _, each in alone if not each.creates_graph):
+        argument = syntax.keyword(node, "retain_graph") if type(node) is cst.Call else None
+        if (
+            unit.is_unit_test
+            or argument is None
+            or type(node) is not cst.Call
+            or not syntax.is_name(argument.value, "True")
+        ):
+            continue
+        if any(_is_used_again(each, _graph_nodes(each)) for _, each in alone if each.node is node):
+            continue
+        runs = [
+            (context, each)
+            for context in unit.everywhere
+            for each in direct_facts(context, Backward)
+            if each.node is node
+        ]
+        if runs and all(_is_last(unit, context, each) for context, each in runs):
+            problem = (
+                f"`retain_graph=True` keeps the activations after {quote(node.func)}, and no later backward uses them"
+            )
+            fix = Fix("Remove `retain_graph=True`", (Editor(unit).remove_argument(node, argument),), safe=False)
+            yield finding(unit, "TL104", argument, problem, "remove the argument", fix=fix)
+
+
+def _graph_nodes(backward: Backward) -> list[Data]:
+    """The results of the operations that this backward goes through."""
+    sources = graphs.upstream(backward.roots, graphs.keeps_graph)
+    started = [value for value in sources if type(value) is Data and (value.origin or value.witness)]
+    with_graph = fate_of(started).reached & sources
+    return sorted((value for value in with_graph if type(value) is Data), key=lambda value: value.serial)
+
+
+def _is_used_again(backward: Backward, nodes: list[Data]) -> bool:
+    loop: Loop = backward.loops[-1]
+    if any(loop not in value.loops or _crosses(value, backward) for value in nodes):
+        return True
+    return any(other.serial > backward.serial for other in fate_of(nodes).backwards)
+
+
+def _crosses(head: Data, backward: Backward) -> bool:
+    """Whether a carried value comes round a loop that holds the backward."""
+    return head.operation == "carried" and head.loops[-1] in backward.loops
+
+
+def _is_last(unit: Unit, context: Context, backward: Backward) -> bool:
+    nodes = _graph_nodes(backward)
+    sources = graphs.upstream(backward.roots, graphs.keeps_graph)
+    if not any(value.origin for value in nodes) or _is_used_again(backward, nodes) or any(map(_is_unseen, sources)):
+        return False
+    fate = fate_of(nodes)
+    fate.backwards = []
+    fate.usages.discard(Usage.INSPECTED)
+    return unit.needs.of(context, fate) is Need.NONE
+
+
+def _is_unseen(value: Value) -> bool:
+    """Whether part of the graph may have been built, or may be kept, by code that was not followed."""
+    if type(value) is not Data or value.kind is Kind.PLAIN:
+        return False
+    if value.origin is not None:
+        return value.origin.source is Source.INPUT or value.origin.is_guess or value.call is not None
+    if value.operation in ("call", "method"):
+        return not value.is_loss
+    is_batch = all(
+        getattr(target, "operation", "") == "element" for target, link, _ in value.outputs if link is not Link.CUT
+    )
+    return value.operation in ("argument", "attribute") and not is_batch and not value.has(Mark.PARAMETER)

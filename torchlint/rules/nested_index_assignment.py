@@ -1,0 +1,159 @@
+"""Nested loops write values with a graph into a tensor, one index at a time.
+
+## Why it costs memory
+
+Each write adds a node to the graph, and in backward each of those nodes copies the whole tensor's gradient. The peak
+hardly moves, but the bytes allocated, and the time, grow with the square of the tensor's size. A loop whose variable
+is never used repeats all of that for nothing, and the message names it.
+
+## Example
+
+```python
+import torch
+from torch import nn
+
+
+class Scorer(nn.Module):
+    def forward(self, left, right):
+        n, m = left.size(0), right.size(0)
+        scores = torch.zeros(n, m)
+        for i in range(n):
+            for j in range(m):
+                scores[i, j] = (left[i] - right[j]).abs().max()
+        return scores
+```
+
+Use instead:
+
+```python
+import torch
+from torch import nn
+
+
+class Scorer(nn.Module):
+    def forward(self, left, right):
+        n, m = left.size(0), right.size(0)
+        scores = torch.stack([(left[i] - right[j]).abs().max() for i in range(n) for j in range(m)]).view(n, m)
+        return scores
+```
+
+## Stays quiet on
+
+- Lists, dicts and NumPy arrays.
+- Values with no graph: masks, targets, confusion matrices.
+- A single loop.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Store, common_loops
+from torchlint.analysis.program import Context
+from torchlint.analysis.unit import Unit, direct_facts
+from torchlint.analysis.values import Data, Grad, Kind, Mark
+from torchlint.findings import Finding
+from torchlint.rules.shared import inference
+from torchlint.rules.shared.wording import finding, quote
+
+_LOOP = re.compile(r"^[ \t\f]*(?:for|while)\b", re.MULTILINE)
+_INDEXED_TARGET = re.compile(r"\][ \t\\\n]*[-+*/]?=(?!=)")
+
+
+def applies(text: str) -> bool:
+    return bool(_INDEXED_TARGET.search(text)) and len(_LOOP.findall(text)) > 1
+
+
+@dataclass
+class Writes:
+    context: Context
+    store: Store
+    loops: list[Loop]
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    if unit.is_unit_test or not any(any(_nested_writes(context)) for context in unit.alone):
+        return
+    seen: set[cst.CSTNode] = set()
+    for context in unit.everywhere:
+        for writes in _nested_writes(context) if context.shows_waste else ():
+            store = writes.store
+            if store.node in seen or not _is_tensor(store):
+                continue
+            graph = graphs.graph_of(store.stored)
+            origins = [origin for origin in graph.origins if not _is_reported(unit, origin)]
+            if origins or (not graph and _calls_own_module(context, store)):
+                seen.add(store.node)
+                yield _report(unit, writes, graph.main if graph else None)
+
+
+def _nested_writes(context: Context) -> Iterator[Writes]:
+    for store in direct_facts(context, Store):
+        if type(store.target) is not cst.Subscript or type(store.holder) is not Data or store.grad is Grad.OFF:
+            continue
+        holder = store.holder
+        while holder.operation in ("index", "part") and type(holder.parent) is Data:
+            holder = holder.parent
+        outlived = store.loops[len(common_loops(holder.since or holder.loops, store.loops)) :]
+        loops = [
+            loop
+            for loop in outlived
+            if loop.frame is context.frame and loop.node and not context.trace.during(Backward, loop.extent)
+        ]
+        counts = [loop.length for loop in loops]
+        is_few = None not in counts and math.prod(filter(None, counts)) <= FEW_ITERATIONS
+        if len(loops) > 1 and not is_few and getattr(store.stored, "kind", None) is not Kind.PLAIN:
+            yield Writes(context, store, loops)
+
+
+def _is_tensor(store: Store) -> bool:
+    return store.grad is not Grad.UNSURE and graphs.is_tensor(store.holder)
+
+
+def _is_reported(unit: Unit, origin: Origin) -> bool:
+    forward = origin.forward
+    while forward is not None and forward.outer is not None:
+        forward = forward.outer
+    return forward is not None and inference.is_reported(unit, forward)
+
+
+def _calls_own_module(context: Context, store: Store) -> bool:
+    """In a method whose class is not in sight, something that `self` holds and calls is taken for a layer."""
+    sources = graphs.upstream([store.stored], graphs.keeps_graph)
+    return context.frame.code.owner is None and any(
+        forward.result in sources and syntax.words(forward.node.func) >= {"self"}
+        for forward in direct_facts(context, Forward)
+        if type(forward.node) is cst.Call and forward.module.ancestry()[-1].has(Mark.ARGUMENT)
+    )
+
+
+def unused_loops(writes: Writes) -> list[cst.For]:
+    """The loops whose variable nothing reads."""
+    return [
+        loop.node
+        for loop in writes.loops
+        if type(loop.node) is cst.For
+        and set(syntax.target_names(loop.node.target)).isdisjoint(
+            name.value for name in syntax.variables(loop.node.body)
+        )
+    ]
+
+
+def _report(unit: Unit, writes: Writes, origin: Origin | None) -> Finding:
+    target = writes.store.target
+    while type(target) is cst.Subscript:
+        target = target.value
+    holder = quote(target) if target else "the tensor"
+    problem = (
+        f"{len(writes.loops)} nested loops write into {holder} by index, and backward copies all of it for each write"
+    )
+    if type(writes.store.node) is not cst.AugAssign and (unused := unused_loops(writes)):
+        problem += f", while the loop over {quote(unused[0].target)} never uses its variable and only repeats the work"
+    remedy = "build it with `torch.stack`, or with one `einsum` or broadcast"
+    return finding(unit, "TL301", writes.store.node, problem, remedy, origin)

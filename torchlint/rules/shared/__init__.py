@@ -1,0 +1,1 @@
+"""Queries and wording that several rules share."""

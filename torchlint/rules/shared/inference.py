@@ -1,0 +1,325 @@
+"""Finds the calls in a function whose graphs nobody needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import (
+    Backward,
+    Forward,
+    Frame,
+    Guard,
+    IdleSwitch,
+    ModeChange,
+    NeedsGradMode,
+    OptimizerCall,
+    Origin,
+    Source,
+    Usage,
+)
+from torchlint.analysis.fates import Fate, fate_of
+from torchlint.analysis.graphs import Certainty
+from torchlint.analysis.need import Need, is_handler, local_need
+from torchlint.analysis.program import Context
+from torchlint.analysis.tables import names
+from torchlint.analysis.unit import Unit, direct_facts, facts
+from torchlint.analysis.values import Data, Grad, Link, Mark, Value
+
+
+@dataclass
+class Site:
+    """A call in one activation, and the forward passes that ran under it."""
+
+    context: Context
+    node: cst.CSTNode
+    forwards: list[Forward]
+    extent: range
+
+    def __post_init__(self) -> None:
+        self.origins = self.context.trace.during(Origin, self.extent)
+        self.fate: Fate = fate_of(origin.value for origin in self.origins)
+        self.builds = [origin for origin in self.origins if origin.grad is Grad.ON and graphs.starts_graph(origin)]
+
+    @property
+    def is_direct(self) -> bool:
+        return self.forwards[0].frame is self.context.frame
+
+    @property
+    def is_returned(self) -> bool:
+        return self.context.frame in self.fate.returned_from
+
+
+@dataclass
+class Waste:
+    """A call that builds a graph in vain. With a `flag`, it does so only when that is false."""
+
+    site: Site
+    need: Need
+    is_sure: bool
+    flag: Guard | None = None
+    obstacle: str = ""
+    all_sites: list[Site] = field(default_factory=list)
+
+
+def sites(context: Context) -> dict[cst.CSTNode, Site]:
+    frame, found = context.frame, dict[cst.CSTNode, Site]()
+    for forward in facts(context, Forward):
+        is_outermost = forward.outer is None or forward.outer.serial < frame.serial
+        if not is_outermost or not graphs.is_module(forward):
+            continue
+        helper = next((inner for inner in forward.frame.stack() if inner.caller is frame), None)
+        node = forward.site_in(frame)
+        if type(node) is not cst.Call or (
+            helper and any(_is_handed_on(inner, frame) for inner in forward.frame.stack())
+        ):
+            continue
+        extent = helper.extent if helper else forward.extent
+        earlier = found.get(node)
+        if earlier is not None and (helper is None or extent != earlier.extent):
+            found[node] = Site(context, node, [*earlier.forwards, forward], range(earlier.extent.start, extent.stop))
+        elif earlier is not None:
+            earlier.forwards.append(forward)
+        else:
+            found[node] = Site(context, node, [forward], extent)
+    return found
+
+
+def _is_handed_on(inner: Frame, frame: Frame) -> bool:
+    return inner.is_speculative and inner.serial > frame.serial
+
+
+def wasted(unit: Unit) -> list[Waste]:
+    return unit.once(_wasted, [])
+
+
+def _wasted(unit: Unit) -> list[Waste]:
+    if unit.is_unit_test:
+        return []
+    alone = [sites(context) for context in unit.alone]
+    if not _may_waste(unit, alone):
+        return []
+    nearby = [site for context in unit.nearby for site in sites(context).values()]
+    nodes = dict.fromkeys(site.node for site in nearby if _is_suspect(unit, site))
+    if not nodes:
+        return []
+    everywhere = [sites(context) for context in unit.everywhere]
+    verdicts = (_judge(unit, _at(node, alone), _at(node, everywhere)) for node in nodes)
+    return [waste for waste in verdicts if waste is not None and not _is_reported_inside(unit, waste.site)]
+
+
+def _at(node: cst.CSTNode, tables: list[dict[cst.CSTNode, Site]]) -> list[Site]:
+    return [table[node] for table in tables if node in table]
+
+
+def _may_waste(unit: Unit, alone: list[dict[cst.CSTNode, Site]]) -> bool:
+    """Callers can tell what an unknown call is, but they cannot make up a call, nor undo a need that is in sight."""
+    if any(_is_suspect(unit, site) for table in alone for site in table.values()):
+        return True
+    for context in unit.alone:
+        own_evidence = _has_own_evidence(unit, context)
+        for forward in facts(context, Forward):
+            if (
+                forward.grad is Grad.ON
+                and forward.result
+                and not graphs.is_module(forward)
+                and _is_given(forward.module)
+            ):
+                fate = fate_of([forward.result])
+                is_local = context.frame not in fate.returned_from and Usage.CONSUMED in fate
+                if local_need(fate) is not Need.CERTAIN and (own_evidence or is_local):
+                    return True
+    return False
+
+
+def _is_given(module: Value) -> bool:
+    return any(owner.has(Mark.ARGUMENT) for owner in module.ancestry())
+
+
+def _is_suspect(unit: Unit, site: Site) -> bool:
+    """What can be told without looking at other files."""
+    if not site.builds:
+        return False
+    if site.fate.backwards:
+        return _flag(site) is not None
+    if local_need(site.fate) >= Need.POSSIBLE or (site.is_returned and not _has_own_evidence(unit, site.context)):
+        return False
+    return _shows_inference(unit, site)
+
+
+def _has_own_evidence(unit: Unit, context: Context) -> bool:
+    return _is_named_for_inference(unit) or _calls_eval(context)
+
+
+def _is_named_for_inference(unit: Unit) -> bool:
+    name = unit.code.name
+    return (names.is_inference(name) and not names.is_training(name)) or is_handler(unit.code)
+
+
+def _calls_eval(context: Context) -> bool:
+    return any(change.training is False for change in direct_facts(context, ModeChange))
+
+
+def _shows_inference(unit: Unit, site: Site) -> bool:
+    fate, context = site.fate, site.context
+    in_eval = any(forward.in_eval for forward in site.forwards)
+    is_used = not fate.usages.isdisjoint({Usage.CONSUMED, Usage.SHOWN, Usage.PASSED, Usage.KEPT}) or site.is_returned
+    if not is_used or (not in_eval and _is_half_written(unit, site)):
+        return False
+    if in_eval or _is_named_for_inference(unit):
+        return True
+    if Usage.CONSUMED not in fate or Usage.PASSED in fate or context.frame.code.name == "__init__":
+        return False
+    # The only evidence is that the results end as numbers, so the graph has to be worth the line.
+    forwards = [origin.forward for origin in site.builds if origin.forward is not None]
+    is_named = any(graphs.is_module(each) is Certainty.SURE or names.is_model(each.name) for each in site.forwards)
+    return is_named and (len(forwards) > 1 or not all(map(graphs.is_single_layer, forwards)))
+
+
+def _is_half_written(unit: Unit, site: Site) -> bool:
+    """A training loop whose backward is not there yet."""
+    context = site.context
+    if facts(context, Backward):
+        return False
+    is_optimised = any(forward.module.has(Mark.OPTIMIZED) for forward in site.forwards)
+    is_untrained = is_optimised and "backward" not in unit.code.file.text and not _is_named_for_inference(unit)
+    return bool(facts(context, OptimizerCall)) or names.is_training(unit.code.name) or is_untrained
+
+
+def _flag(site: Site) -> Guard | None:
+    """The condition under which a function that also evaluates is training."""
+    context, forward = site.context, site.forwards[0]
+    if site.is_returned or not site.fate.backwards:
+        return None
+    for guard in site.fate.backwards[0].guards[len(context.frame.guards) :]:
+        guards_all = all(any(_same(guard, other) for other in each.guards) for each in site.fate.backwards)
+        if guards_all and not any(syntax.same(guard.test, other.test) for other in forward.guards):
+            for change in direct_facts(context, ModeChange):
+                is_passed = change.flag is not None and guard.holds and syntax.same(change.flag, guard.test)
+                is_opposite = any(_same(Guard(guard.test, not guard.holds), other) for other in change.guards)
+                if change.serial < forward.serial and (is_passed or (change.training is False and is_opposite)):
+                    return guard
+    return None
+
+
+def _same(left: Guard, right: Guard) -> bool:
+    return left.holds == right.holds and syntax.same(left.test, right.test)
+
+
+def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | None:
+    if any(map(_takes_gradients, (*alone, *everywhere))):
+        return None
+    showing = [site for site in everywhere if site.context.shows_waste and site.builds]
+    flag = next(filter(None, map(_flag, alone)), None)
+    if flag is not None:
+        showing = [site for site in showing if not site.fate.backwards or _flag(site)]
+        is_clear = all(Usage.ESCAPED not in site.fate and not site.fate.keepers for site in alone)
+        return Waste(showing[0], Need.CERTAIN, False, flag, obstacle(everywhere)) if showing and is_clear else None
+    if any(local_need(site.fate) is Need.CERTAIN for site in alone):
+        return None
+    showing = [site for site in showing if _is_suspect(unit, site) and not _runs_without_graph(site)]
+    if not showing:
+        return None
+    need = max(_need(unit, site) for site in everywhere)
+    if need > Need.UNLIKELY:
+        return None
+    is_sure = all(
+        graphs.is_module(forward) is Certainty.SURE for site in showing for forward in site.forwards
+    ) and not any(map(_has_blind_backward, everywhere))
+    return Waste(showing[0], need, is_sure, None, obstacle(everywhere), everywhere)
+
+
+def _need(unit: Unit, site: Site) -> Need:
+    context = site.context
+    if _is_evaluation_loop(unit, site) and context.via is None and context.frame is context.trace.root:
+        site.fate.returned_from.discard(context.frame)
+        need = max(Need.UNLIKELY, unit.needs.of(context, site.fate))
+        site.fate.returned_from.add(context.frame)
+        return need
+    return unit.needs.of(context, site.fate)
+
+
+def _is_evaluation_loop(unit: Unit, site: Site) -> bool:
+    """Named for it, in eval mode, over batches: whoever calls this does not train on what it returns."""
+    in_loop = any(loop.frame is site.context.frame and loop.node for loop in site.forwards[0].loops)
+    return site.is_returned and in_loop and _is_named_for_inference(unit) and _calls_eval(site.context)
+
+
+def _takes_gradients(site: Site) -> bool:
+    trace = site.context.trace
+    if trace.during(Backward, site.extent) or bool(trace.all(NeedsGradMode)):
+        return True
+    inputs = graphs.upstream((value for each in site.forwards for value in each.inputs), graphs.keeps_graph)
+    is_asked = any(value.has(Mark.DIFFERENTIATED) for value in inputs)
+    return is_asked and not site.fate.backwards
+
+
+def _runs_without_graph(site: Site) -> bool:
+    """`.numpy()` on the output would fail if it had a graph, so something out of sight has turned grad off."""
+    is_guess = any(type(forward.module) is Data for forward in site.forwards) or site.context.trace.root.code.name
+    return bool(is_guess) and any(
+        use.usage is Usage.NUMPY and graphs.graph_of(value, site.extent.start)
+        for value in site.fate.reached
+        for use in value.uses
+    )
+
+
+def _has_blind_backward(site: Site) -> bool:
+    """A later backward whose graph comes from nowhere in sight may come from here, by a way that was not followed."""
+    return any(
+        all(
+            origin.source is Source.BACKPROPAGATED
+            for root in backward.roots
+            for origin in graphs.graph_of(root).origins
+        )
+        for backward in facts(site.context, Backward)
+    )
+
+
+def obstacle(everywhere: list[Site]) -> str:
+    """Why turning grad off here could change the results."""
+    for site in everywhere:
+        trace = site.context.trace
+        if any(forward.masked for forward in trace.during(Forward, site.extent)):
+            return "without grad a masked `nn.TransformerEncoder` takes a fast path whose results can differ"
+        for forward in site.forwards:
+            shares_cache = (each for each in trace.all(Forward) if each.autocast and each.autocast is forward.autocast)
+            if any(each.module is forward.module and each.serial not in site.extent for each in shares_cache):
+                return "the same module runs again in this autocast block, whose cached weights could lose their grad"
+    return ""
+
+
+def _is_reported_inside(unit: Unit, site: Site) -> bool:
+    building = [each for each in site.forwards if any(origin.serial in each.extent for origin in site.builds)]
+    return not site.is_direct and all(is_reported(unit, forward, below=site.context.frame) for forward in building)
+
+
+def is_reported(unit: Unit, forward: Forward, below: Frame | None = None) -> bool:
+    """Whether a function on the way to this forward has a finding that stands for it."""
+    for frame in forward.frame.stack():
+        if frame is below:
+            break
+        inner = unit.units[frame.code]
+        if any(waste.site.node is forward.site_in(frame) for waste in wasted(inner)):
+            return True
+    return False
+
+
+def has_failed_switch(unit: Unit, site: Site) -> bool:
+    """Whether the author tried to turn grad off here, which is TL402's or TL403's to report."""
+    inputs = graphs.upstream((value for each in site.forwards for value in each.inputs), _any_link)
+    is_volatile = any(value.has(Mark.VOLATILE) for value in inputs)
+    return is_volatile or (not unit.code.is_top_level and bool(direct_facts(site.context, IdleSwitch)))
+
+
+def _any_link(_source: Value, _link: Link) -> bool:
+    return True
+
+
+def looks_like_training(unit: Unit, context: Context) -> bool:
+    """For code that has no backward yet."""
+    loops = [loop.node for loop in context.trace.loops if loop.frame is context.frame]
+    words = {unit.code.name, *(word for node in loops if type(node) is cst.For for word in syntax.words(node.iter))}
+    return bool(facts(context, OptimizerCall)) or any(map(names.is_training, words))

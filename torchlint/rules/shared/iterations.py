@@ -1,0 +1,203 @@
+"""Finds loops that run the same module on independent inputs, and keep every pass's graph for a later backward."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Store, common_loops
+from torchlint.analysis.fates import Fate, fate_of
+from torchlint.analysis.program import Context
+from torchlint.analysis.tables import names, torch_api
+from torchlint.analysis.unit import Unit, direct_facts
+from torchlint.analysis.values import Container, Data, Grad, Instance, Layer, Link, Mark, Value
+
+# Operations through which the gradient of a sum is the sum of the gradients.
+_LINEAR = frozenset(
+    {"add", "sub", "neg", "sum", "mean", "stack", "cat", "scale", "to", "float", "view", "squeeze", "unsqueeze"}
+    | {"", "join", "carried", "cell", "entry", "reshape", "flatten", "cuda", "clone"}
+)
+_SUBMODULE_CALL = re.compile(r"self\.\w+\(")
+
+
+@dataclass
+class Repetition:
+    """`store` keeps, in each iteration of `loops`, a value with the graphs of `forwards`."""
+
+    context: Context
+    store: Store
+    loops: tuple[Loop, ...]
+    forwards: list[Forward]
+    fate: Fate
+
+    @property
+    def is_summed(self) -> bool:
+        """Whether what is stored only ever gets to backward as part of a weighted sum."""
+        return bool(self.fate.backwards) and all(map(self._is_linear, self.path()))
+
+    def path(self) -> list[Data]:
+        """The values between the store and the backward."""
+        roots = [root for backward in self.fate.backwards for root in backward.roots]
+        between = graphs.upstream(roots, graphs.keeps_graph) & self.fate.reached
+        return sorted((value for value in between if type(value) is Data), key=lambda value: value.serial)
+
+    def _is_linear(self, value: Data) -> bool:
+        if value.operation in ("mul", "div"):
+            first, *others = (source for source, link in value.inputs if link is not Link.CUT)
+            if value.operation == "mul" and first not in self.fate.reached and others:
+                first, others = others[0], [first]
+            return not any(other in self.fate.reached or graphs.graph_of(other) for other in others)
+        return value.operation in _LINEAR
+
+    @property
+    def origin(self) -> Origin | None:
+        found = self.context.trace.during(Origin, self.forwards[0].extent)
+        return found[0] if found else None
+
+
+def repetitions(unit: Unit) -> list[Repetition]:
+    return unit.once(_agreed, [])
+
+
+def _agreed(unit: Unit) -> list[Repetition]:
+    if unit.is_unit_test or not any(True for context in unit.alone for _ in _repetitions(context, is_lenient=True)):
+        return []
+    found: dict[cst.CSTNode, Repetition] = {}
+    for context in unit.everywhere:
+        for each in _repetitions(context) if context.shows_waste else ():
+            if each.store.node not in found or (each.fate.backwards and not found[each.store.node].fate.backwards):
+                found[each.store.node] = each
+    return list(found.values())
+
+
+def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetition]:
+    """`is_lenient` takes anything unknown that a caller passes for a module."""
+    for store in direct_facts(context, Store):
+        outlived = store.loops[len(common_loops(store.since, store.loops)) :]
+        loops = tuple(loop for loop in outlived if loop.frame is context.frame and loop.node is not None)
+        if not loops or store.grad is Grad.OFF or _is_tensor_table(store, loops):
+            continue
+        fate = fate_of(graphs.leaves(store.stored))
+        # A loop with its own backward is the training loop, unless that backward runs only now and then.
+        loops = tuple(loop for loop in loops if not _steps_each_time(context, store, loop))
+        if not loops or not _is_many(loops):
+            continue
+        sources = graphs.upstream([store.stored], graphs.keeps_graph_since(loops[0].serial))
+        forwards = [
+            forward
+            for forward in context.trace.during(Forward, loops[0].extent)
+            if forward.outer is None or forward.outer.serial < loops[0].serial
+            if _feeds(context, forward, sources) and (_is_model(forward, fate) or (is_lenient and _is_given(forward)))
+        ]
+        is_deep = len(forwards) > 1 or any(_is_deep(context, forward) for forward in forwards)
+        if is_deep and all(_is_repeated(context, forward, loops) for forward in forwards):
+            yield Repetition(context, store, loops, forwards, fate)
+
+
+def _is_tensor_table(store: Store, loops: tuple[Loop, ...]) -> bool:
+    """Writes by index in nested loops are TL301's."""
+    return type(store.target) is cst.Subscript and len(loops) > 1 and type(store.holder) is not Container
+
+
+def _steps_each_time(context: Context, store: Store, loop: Loop) -> bool:
+    backwards = context.trace.during(Backward, loop.extent)
+    reached = fate_of(graphs.leaves(store.stored)).backwards
+    is_innermost = loop is store.loops[-1]
+    return any(
+        not (is_innermost and backward in reached and len(backward.guards) > len(store.guards))
+        for backward in backwards
+    )
+
+
+def _is_many(loops: tuple[Loop, ...]) -> bool:
+    count = 1
+    for loop in loops:
+        if loop.iterable is not None and (loop.iterable.has(Mark.MODULE) or loop.iterable.has(Mark.ENTRIES)):
+            continue
+        if loop.length is None and not _is_named_for_few(loop):
+            return True
+        count *= loop.length or 1
+    return count > FEW_ITERATIONS
+
+
+def _is_named_for_few(loop: Loop) -> bool:
+    """Views, scales and heads come in twos and threes."""
+    iterable = getattr(loop.node, "iter", None)
+    if iterable is None:
+        return False
+    words = syntax.words(iterable)
+    is_sliced = not words.isdisjoint({"size", "shape", "unbind", "split", "chunk"})
+    is_counted = "range" in words and "len" not in words and loop.frame.code.name != "forward"
+    return not is_sliced and not is_counted and any(map(names.is_few, words))
+
+
+def _feeds(context: Context, forward: Forward, sources: set[Value]) -> bool:
+    result = forward.result
+    return (
+        result is not None
+        and forward.grad in (Grad.ON, Grad.DEPENDS)
+        and any(leaf in sources for leaf in graphs.leaves(result))
+    )
+
+
+def _is_given(forward: Forward) -> bool:
+    return type(forward.module) is Data and any(owner.has(Mark.ARGUMENT) for owner in forward.module.ancestry())
+
+
+def _is_model(forward: Forward, fate: Fate) -> bool:
+    """A module with layers in it, and not a loss or an activation."""
+    module = forward.module
+    if type(module) is Data:
+        if names.is_loss(forward.name) or names.is_operation(forward.name):
+            return False
+        is_bound_elsewhere = bool(module.maker) and not fate.backwards
+        return bool(graphs.is_module(forward)) or (module.has(Mark.MOVED) and not is_bound_elsewhere)
+    if type(module) is Layer:
+        parts = module.children or [module]
+        return not all(torch_api.is_stateless_layer(getattr(part, "name", "")) for part in parts)
+    return type(module) is Instance
+
+
+def _is_deep(context: Context, forward: Forward) -> bool:
+    if type(forward.module) is not Instance:
+        return not graphs.is_single_layer(forward)
+    inner = [each for each in context.trace.during(Forward, forward.extent) if each is not forward]
+    working = [each for each in inner if _is_model(each, Fate()) and type(each.module) is not Instance]
+    if not inner:  # Its forward was not walked, or calls no module.
+        code = forward.module.lineage.method("forward")
+        return code is None or len(_SUBMODULE_CALL.findall(code.text)) > 1 or "for " in code.text
+    return len(working) > 1 or any(
+        not graphs.is_single_layer(each) or len(each.loops) > len(forward.loops) for each in working
+    )
+
+
+def _is_repeated(context: Context, forward: Forward, loops: tuple[Loop, ...]) -> bool:
+    """Whether it is the same module each time, with inputs that owe nothing to earlier iterations."""
+    outer = loops[0]
+    if (
+        forward.is_checkpointed
+        or outer in forward.picked_in
+        or any(outer in owner.loops for owner in forward.module.ancestry())
+    ):
+        return False
+    if forward.is_frozen and not any(getattr(value, "computed", False) for value in forward.inputs):
+        return False
+    inner = context.trace.during(Forward, forward.extent)
+    if any(each.is_checkpointed for each in inner):
+        return False
+    inputs = [value for each in inner for value in each.inputs]
+    made_inside = range(forward.serial, forward.end)
+    earlier = graphs.upstream(forward.inputs, lambda source, _: True)
+    if any(value.serial in made_inside for value in earlier):
+        return False
+    # State that the module keeps on itself is passed between iterations too.
+    used = graphs.upstream(inputs, lambda source, _: source.serial > outer.serial)
+    return not any(
+        carried.next and carried.head in used and any(graphs.graph_of(value, outer.serial) for value in carried.next)
+        for loop in loops
+        for carried in loop.carried.values()
+    )

@@ -1,0 +1,308 @@
+"""Finds stores that keep a graph beyond its iteration when nothing needs it. Serves TL101 and TL102."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import (
+    FEW_ITERATIONS,
+    Assignment,
+    Backward,
+    Frame,
+    Loop,
+    Origin,
+    Source,
+    Store,
+    Storing,
+    UnseenCall,
+    Usage,
+    common_loops,
+)
+from torchlint.analysis.fates import Fate, fate_of
+from torchlint.analysis.graphs import Graph
+from torchlint.analysis.need import Need, local_need
+from torchlint.analysis.program import Context
+from torchlint.analysis.unit import Unit, facts
+from torchlint.analysis.values import Container, Data, Grad, Kind, Mark, Value
+from torchlint.analysis.walk.assignments import own_value
+from torchlint.findings import Finding, Fix
+from torchlint.fixes import detach
+from torchlint.fixes.editor import Editor
+from torchlint.rules.shared import inference
+from torchlint.rules.shared.wording import finding, quote, source_of
+
+
+@dataclass
+class Leak:
+    context: Context
+    store: Store
+    node: cst.CSTNode
+    loop: Loop
+    graph: Graph
+    # The backward passes that go through the graph in the same iteration.
+    backwards: list[Backward]
+
+    @property
+    def is_spent(self) -> bool:
+        return any(backward.frees for backward in self.backwards)
+
+    @property
+    def is_direct(self) -> bool:
+        return self.store.frame is self.context.frame
+
+
+def check(unit: Unit, code: str) -> Iterator[Finding]:
+    return (found for found in unit.once(_findings, list[Finding]()) if found.code == code)
+
+
+def _findings(unit: Unit) -> list[Finding]:
+    if unit.is_unit_test or not any(map(_may_leak, unit.alone)):
+        return []
+    if not any(_leaks(context) for context in unit.nearby):
+        return []
+    by_node: dict[cst.CSTNode, list[Leak]] = {}
+    for context in unit.everywhere:
+        for leak in _leaks(context) if context.shows_waste else ():
+            by_node.setdefault(leak.node, []).append(leak)
+    return [found for leaks in by_node.values() if (found := _judge(unit, leaks))]
+
+
+def _may_leak(context: Context) -> bool:
+    """Whether callers could show a leak here: there is a store of something unknown, or a call that may hide one."""
+    for store in facts(context, Store):
+        is_lasting = len(common_loops(store.since, store.loops)) < len(store.loops) or _is_given(store.holder)
+        if is_lasting and any(map(_may_have_graph, graphs.leaves(store.stored))):
+            fate = fate_of(graphs.leaves(store.stored))
+            if not fate.backwards and not (context.frame in fate.returned_from and not facts(context, Backward)):
+                return True
+            if not fate.backwards and (not store.since or _is_given(store.holder)):
+                return True
+    return bool(facts(context, Backward)) and any(
+        call.receiver is not None and _is_given(call.receiver) and any(map(graphs.graph_of, call.arguments))
+        for call in facts(context, UnseenCall)
+    )
+
+
+def _is_given(value: Value) -> bool:
+    return any(owner.has(Mark.ARGUMENT) for owner in value.ancestry())
+
+
+def _may_have_graph(value: Data) -> bool:
+    sources = graphs.upstream([value], graphs.keeps_graph) if value.kind is not Kind.PLAIN else ()
+    return any(
+        type(each) is Data and (each.origin or each.witness or each.operation in ("argument", "activation"))
+        for each in sources
+    )
+
+
+def _leaks(context: Context) -> list[Leak]:
+    found = []
+    for store in facts(context, Store):
+        leak = _leak(context, store)
+        if leak is not None and _claimant(leak) is context.frame and local_need(_fate(store)) is not Need.CERTAIN:
+            found.append(leak)
+    return found
+
+
+def _fate(store: Store) -> Fate:
+    return fate_of(graphs.leaves(store.stored))
+
+
+def _leak(context: Context, store: Store) -> Leak | None:
+    holder, node = store.holder, store.site_in(context.frame)
+    is_arithmetic = store.how is Storing.ACCUMULATE or _is_tensor(holder)
+    if node is None or (is_arithmetic and store.grad in (Grad.OFF, Grad.UNSURE)) or _is_bounded(store):
+        return None
+    for loop in store.loops[len(common_loops(store.since, store.loops)) :]:
+        if loop.is_short or _is_module_walk(loop) or _is_reset(context, store, loop):
+            continue
+        if store.how is Storing.INDEX and not is_arithmetic and not _varies(store, loop):
+            continue
+        graph = graphs.graph_of(store.stored, after=loop.serial)
+        graph.origins = [origin for origin in graph.origins if loop in origin.loops]
+        if not graph:
+            continue
+        backwards = fate_of(origin.value for origin in graph.origins).backwards
+        if all(loop in backward.loops for backward in backwards):
+            return Leak(context, store, node, loop, graph, backwards)
+    return None
+
+
+def _is_tensor(holder: Value) -> bool:
+    return type(holder) is Data and holder.kind is Kind.TENSOR
+
+
+def _is_bounded(store: Store) -> bool:
+    holder = store.holder
+    if type(holder) is Container:
+        return holder.bound is not None and holder.bound <= FEW_ITERATIONS
+    is_array = isinstance(holder, Data) and holder.kind is Kind.PLAIN and holder.operation != "attribute"
+    return is_array and type(store.target) is cst.Subscript
+
+
+def _is_module_walk(loop: Loop) -> bool:
+    iterable = loop.iterable
+    is_bounded = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
+    return is_bounded or any(target.has(Mark.EVERY) for target in loop.targets)
+
+
+def _is_reset(context: Context, store: Store, loop: Loop) -> bool:
+    """Whether every iteration empties the holder, or starts it anew."""
+    for each in context.trace.during(Assignment, loop.extent):
+        is_same = each.owner is store.holder or (each.owner, each.name) == store.slot
+        is_fresh = each.value is None or not graphs.graph_of(each.value)
+        is_always = set(each.guards) <= {*store.guards, *loop.guards} and each.node is not store.node
+        if is_same and is_always and is_fresh and loop in each.loops:
+            return True
+    return False
+
+
+def _varies(store: Store, loop: Loop) -> bool:
+    """Whether each iteration writes under a new key, and does not overwrite the last one's."""
+    inner = store.loops[store.loops.index(loop) + 1 :]
+    names = {target for each in inner if _is_over_names(each) for target in each.targets}
+    if store.key is None or store.key in names:
+        return False
+    sources = graphs.upstream([store.key], lambda source, _: source not in names)
+    counters = [carried.head for carried in loop.carried.values() if carried.next]
+    return not sources.isdisjoint([*loop.targets, *counters, store.holder])
+
+
+def _is_over_names(loop: Loop) -> bool:
+    iterable = loop.iterable
+    return iterable is not None and (iterable.has(Mark.ENTRIES) or getattr(iterable, "computed", False))
+
+
+def _claimant(leak: Leak) -> Frame:
+    """The function to report in. A meter only adds up what it is given, so that is its caller."""
+    frame, trace = leak.store.frame, leak.context.trace
+    while frame.caller is not None and type(frame.call) is cst.Call and not _runs_in_forward(frame):
+        makes_it = any(origin.value.serial > frame.serial for origin in leak.graph.origins if _is_root(leak, origin))
+        if makes_it or leak.loop.serial > frame.serial or trace.during(Backward, frame.extent):
+            break
+        frame = frame.caller
+    return frame
+
+
+def _is_root(leak: Leak, origin: Origin) -> bool:
+    return origin.source is not Source.BACKPROPAGATED or len(leak.graph.origins) == 1
+
+
+def _runs_in_forward(frame: Frame) -> bool:
+    """A `forward` or a hook: its caller does not hand it the value by name."""
+    caller, call = frame.caller, frame.call
+    if frame.code.name == "forward" or caller is None or type(call) is not cst.Call:
+        return True
+    return syntax.last_name(call) != frame.code.name and frame.code.name not in ("__call__", "__init__")
+
+
+def _stores_at(context: Context, leak: Leak) -> list[Store]:
+    return [
+        store
+        for store in facts(context, Store)
+        if store.node is leak.store.node and store.site_in(context.frame) is leak.node
+    ]
+
+
+def _judge(unit: Unit, leaks: list[Leak]) -> Finding | None:
+    leak = leaks[0]
+    if any(local_need(_fate(store)) is Need.CERTAIN for each in unit.alone for store in _stores_at(each, leak)):
+        return None
+    need = max(unit.needs.of(each, _fate(store)) for each in unit.everywhere for store in _stores_at(each, leak))
+    if need is Need.CERTAIN:
+        return None
+    leak = next((each for each in leaks if each.is_spent), leak)
+    if not leak.is_spent and (need is Need.POSSIBLE or not (leak.backwards or _is_waste_without_backward(unit, leak))):
+        return None
+    always_spent = any(set(each.guards) <= set(leak.store.guards) for each in leak.backwards if each.frees)
+    return _report(unit, leak, is_safe=need is Need.NONE or always_spent)
+
+
+def _is_waste_without_backward(unit: Unit, leak: Leak) -> bool:
+    """No backward is in sight: the store is a layer's running statistic, or the whole graph is of no use."""
+    store = leak.store
+    if any(frame.code.name == "forward" for frame in store.frame.stack()) and leak.loop.frame is not store.frame:
+        return True
+    fate = fate_of(origin.value for origin in leak.graph.origins)
+    if leak.loop.node is None or leak.context.frame in _fate(store).returned_from:
+        return False
+    if fate.usages.isdisjoint({Usage.CONSUMED, Usage.SHOWN}) or unit.needs.of(leak.context, fate) > Need.NONE:
+        return False
+    for origin in leak.graph.origins:
+        forward = origin.forward
+        while forward is not None and forward.outer is not None:
+            forward = forward.outer
+        if forward is not None and (origin.grad is Grad.ON or inference.is_reported(unit, forward)):
+            return False  # That is TL401's, if it is anything.
+    return True
+
+
+def _expressions(leak: Leak) -> list[cst.BaseExpression]:
+    """The parts of the reported statement that bring a graph with them."""
+    store, frame, node = leak.store, leak.context.frame, leak.node
+    if leak.is_direct:
+        total = own_value(store.target, store.source) if store.target and type(node) is not cst.AugAssign else None
+        sources = [arg.value for arg in node.args] if type(node) is cst.Call else [store.source]
+        found = [part for source in sources for part in detach.parts(frame, source, total)]
+    else:
+        given = [arg.value for arg in node.args] if type(node) is cst.Call else []
+        found = [part for argument in given for part in detach.parts(frame, argument, None)]
+    return [part for part in found if part in frame.values and graphs.graph_of(frame.values[part], leak.loop.serial)]
+
+
+def _report(unit: Unit, leak: Leak, is_safe: bool) -> Finding | None:
+    store, parts = leak.store, _expressions(leak)
+    if not parts:
+        return None
+    what, source = quote(parts[0]), source_of(leak.graph.main, unit)
+    is_sum = store.how is Storing.ACCUMULATE
+    if leak.is_direct:
+        holder = quote(store.target) if store.target else "the comprehension"
+    else:
+        holder = quote(leak.node.func) if type(leak.node) is cst.Call else quote(leak.node)
+    verb = "adds up" if is_sum else "keeps"
+    cost = "every step's graph stays in memory" if leak.backwards else "every pass's activations stay in memory"
+    problem = f"{holder} {verb} {what} with the graph of {source}, so {cost}"
+    fix = _fix(unit, leak, parts, is_safe)
+    is_one = len(parts) == 1 and graphs.is_tensor(leak.context.frame.values[parts[0]]) and len(what) < 30
+    is_atom = isinstance(parts[0], cst.Name | cst.Attribute | cst.Subscript | cst.Call)
+    remedy = f"use {what[:-1]}.detach()`" if is_one and is_atom else "`.detach()` the tensors before they are stored"
+    if not leak.is_direct and fix is None:
+        remedy = f"`.detach()` it where {holder} stores it"
+    node = leak.node if leak.is_direct and store.target else unit.statement(leak.node)
+    if isinstance(node, cst.BaseCompoundStatement | cst.Lambda):
+        node = leak.node
+    return finding(unit, "TL101" if is_sum else "TL102", node, problem, remedy, leak.graph.main, fix)
+
+
+def _fix(unit: Unit, leak: Leak, parts: list[cst.BaseExpression], is_safe: bool) -> Fix | None:
+    if not leak.is_direct and any(_callee_needs(unit, each, leak, parts) for each in unit.everywhere):
+        return None
+    if leak.is_direct and _is_unpacked(leak):
+        return None
+    editor, edits = Editor(unit), []
+    for part in parts:
+        values = [each.frame.values[part] for each in unit.everywhere if part in each.frame.values]
+        if any(not isinstance(value, Data) for value in values):
+            return None
+        is_safe = is_safe and all(map(graphs.is_tensor, values))
+        edits.extend(detach.edits(editor, part))
+    return Fix("Add `.detach()`", tuple(edits), is_safe)
+
+
+def _is_unpacked(leak: Leak) -> bool:
+    """`a[i], b = f()` and `a[i] = b = f()` store a value that other names get too."""
+    node = leak.node
+    return type(node) is cst.Assign and (len(node.targets) > 1 or node.targets[0].target is not leak.store.target)
+
+
+def _callee_needs(unit: Unit, context: Context, leak: Leak, parts: list[cst.BaseExpression]) -> bool:
+    frame = context.frame
+    if leak.node not in frame.extents:
+        return False
+    fate = fate_of((frame.values[part] for part in parts if part in frame.values), frame.extents[leak.node])
+    return unit.needs.of(context, fate) > (Need.POSSIBLE if leak.is_spent else Need.NONE)

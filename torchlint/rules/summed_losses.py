@@ -1,0 +1,72 @@
+"""A loop sums the losses of independent passes through one model, and backpropagates once at the end.
+
+## Why it costs memory
+
+Each pass's activations stay until the backward, so the peak grows with the number of passes. The gradient of a sum is
+the sum of the gradients, so a backward in each iteration gives the same result with one pass alive at a time.
+
+The usual advice does not work here. `.item()` or `.detach()` leaves nothing to backpropagate. A plain `backward()` in
+the loop fails when the passes share a tensor that was computed before it: cut the graph at that tensor with
+`.detach().requires_grad_()`, and backpropagate its `.grad` once after the loop.
+
+## Example
+
+```python
+import torch
+
+
+def step(model, optimizer, examples):
+    model.train()
+    optimizer.zero_grad()
+    total = 0
+    for x, y in examples:
+        loss = torch.nn.functional.mse_loss(model(x), y)
+        total += loss
+    total.backward()
+    optimizer.step()
+```
+
+Use instead:
+
+```python
+import torch
+
+
+def step(model, optimizer, examples):
+    model.train()
+    optimizer.zero_grad()
+    total = 0
+    for x, y in examples:
+        loss = torch.nn.functional.mse_loss(model(x), y)
+        loss.backward()
+        total += loss.detach()
+    optimizer.step()
+```
+
+## Stays quiet on
+
+- Loops that pass data from one iteration to the next: backpropagation through time, rollouts.
+- Loops that call no model (weighted loss terms), a single layer, or a different module each time (heads, scales).
+- A sum that is used non-linearly, and loops of four iterations or fewer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchlint.analysis.unit import Unit
+from torchlint.findings import Finding
+from torchlint.rules.shared import iterations, screens
+from torchlint.rules.shared.wording import finding, quote
+
+applies = screens.may_repeat
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    for repetition in iterations.repetitions(unit):
+        if repetition.is_summed:
+            store = repetition.store
+            holder = quote(store.target) if store.target else "the comprehension"
+            problem = f"{holder} holds the graph of every {quote(repetition.forwards[0].node)} until one backward"
+            remedy = "call backward in each iteration, cutting the graph at tensors made before the loop"
+            yield finding(unit, "TL201", store.node, problem, remedy, repetition.origin)

@@ -1,0 +1,121 @@
+"""`volatile=True` has done nothing since PyTorch 0.4.
+
+## Why it costs memory
+
+It used to turn grad off for everything computed from the tensor. Today torch only warns, and the code that relied on it
+builds a full graph.
+
+## Example
+
+```python
+import torch
+from torch.autograd import Variable
+
+
+def predict(model, x):
+    model.eval()
+    x = Variable(x, volatile=True)
+    return model(x).argmax(1)
+```
+
+Use instead:
+
+```python
+import torch
+from torch.autograd import Variable
+
+
+@torch.no_grad()
+def predict(model, x):
+    model.eval()
+    x = Variable(x)
+    return model(x).argmax(1)
+```
+
+## Stays quiet on
+
+- Other libraries' `volatile`, and `volatile=False`.
+
+## Fix
+
+It removes the flag and adds `torch.no_grad()` around the forward calls that the tensor reaches. The fix is unsafe,
+since a caller may have come to rely on the graph. There is none where the flag is a variable, where the model runs in
+another function, or where a backward goes through the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import Assignment
+from torchlint.analysis.need import Need
+from torchlint.analysis.program import Context
+from torchlint.analysis.unit import Unit, direct_facts
+from torchlint.analysis.values import Data, Foreign, Grad, Mark, Value
+from torchlint.findings import Edit, Finding, Fix
+from torchlint.fixes import no_grad
+from torchlint.fixes.editor import Editor
+from torchlint.rules.shared import inference
+from torchlint.rules.shared.wording import finding, quote
+
+
+def applies(text: str) -> bool:
+    return "volatile" in text
+
+
+def check(unit: Unit) -> Iterator[Finding]:
+    editor, seen = Editor(unit), set()
+    for context in unit.alone:
+        for node, flag, tensor, removal in _flags(editor, context):
+            if node in seen or syntax.is_name(flag, "False"):
+                continue
+            seen.add(node)
+            is_constant = syntax.is_name(flag, "True")
+            switch = "torch.no_grad()" if is_constant else f"torch.set_grad_enabled(not {quote(flag)[1:-1]})"
+            problem = "`volatile` has done nothing since PyTorch 0.4, so the graph is still built"
+            fix = _fix(unit, tensor, removal) if is_constant and removal else None
+            yield finding(unit, "TL402", node, problem, f"remove it, and run the model under `{switch}`", fix=fix)
+
+
+def _flags(editor: Editor, context: Context) -> Iterator[tuple[cst.CSTNode, cst.BaseExpression, Value, Edit | None]]:
+    values = context.frame.values
+    for node, value in values.items():
+        if type(node) is cst.Call and (argument := syntax.keyword(node, "volatile")):
+            callee = values.get(node.func)
+            if type(callee) is Foreign and callee.name.startswith("torch."):
+                yield argument, argument.value, value, editor.remove_argument(node, argument)
+    for each in direct_facts(context, Assignment):
+        node, owner = each.node, each.owner
+        if each.name == "volatile" and type(node) is cst.Assign and type(owner) is Data and _is_tensor(context, owner):
+            line = editor.line(node) if len(node.targets) == 1 else None
+            yield node, node.value, owner, editor.delete(line) if line else None
+
+
+def _is_tensor(context: Context, value: Data) -> bool:
+    if not context.frame.code.file.uses_torch:
+        return False
+    is_fed = any(value in forward.inputs for site in inference.sites(context).values() for forward in site.forwards)
+    return graphs.is_tensor(value) or value.has(Mark.TENSOR) or is_fed or bool(graphs.graph_of(value))
+
+
+def _fix(unit: Unit, tensor: Value, removal: Edit) -> Fix | None:
+    context = unit.alone[0]
+    fed = [
+        site
+        for site in inference.sites(context).values()
+        if tensor in graphs.upstream((value for each in site.forwards for value in each.inputs), lambda *_: True)
+    ]
+    message = "Remove `volatile`, and add `torch.no_grad()`"
+    if context.frame.grad is Grad.OFF or (fed and all(each.grad is Grad.OFF for site in fed for each in site.forwards)):
+        return Fix("Remove `volatile`", (removal,), safe=False)
+    if not fed or inference.obstacle(fed):
+        return None
+    edits = no_grad.around(unit, [site.node for site in fed], Need.POSSIBLE)
+    if edits is None:
+        return None
+    # A block that is put around the flag takes it along; the next pass then removes it.
+    is_covered = any(edit.start <= removal.start < edit.end for edit in edits)
+    return Fix(message, tuple(edits if is_covered else [*edits, removal]), safe=False)
