@@ -10,7 +10,10 @@ import psutil
 import pytest
 import torch
 
+from torchlint.verify.figures import Figures
+from torchlint.verify.job import Job, Program
 from torchlint.verify.outcome import Verdict
+from torchlint.verify.runner import _SERVE, Runner
 
 ENDLESS = """
 net = nn.Linear(64, 64)
@@ -137,6 +140,12 @@ def test_a_script_with_its_own_profiler_is_told_why_it_cannot_be_measured(agains
     assert "the CPU meter needs" in outcome.reason
 
 
+def test_a_script_that_cannot_run_twice_is_not_the_fault_of_the_fix(against, tmp_path):
+    outcome = against(ONE_STEP + f"import os; os.mkdir({str(tmp_path / 'checkpoints')!r})")
+    assert (outcome.verdict, outcome.repeatable) == (Verdict.FAILED, False)
+    assert "the second time it crashed" in outcome.reason
+
+
 def test_a_hang_times_out(against):
     outcome = against("import time; time.sleep(1000)", timeout=0.5)
     assert (outcome.verdict, outcome.reason) == (Verdict.FAILED, "the original was still running after 0.5 s")
@@ -228,6 +237,16 @@ def verify_in_a_new_process(script, *flags, prelude="pass", **environment):
     done = subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     return done.stderr.splitlines()[-1]
+
+
+def test_runs_that_cannot_fork_measure_the_same(against, write, monkeypatch):
+    """On CUDA, macOS and Windows each run is a new interpreter."""
+    forked = against(ENDLESS, steps=5).before
+    no_fork = "import multiprocessing as m; m.get_context = lambda _, get=m.get_context: get('spawn')"
+    monkeypatch.setattr("torchlint.verify.runner._SERVE", no_fork + _SERVE)
+    with Runner("cpu") as runner:
+        run = runner.run(Job(Program(write(ENDLESS)), (), "cpu", 5, 120), lambda _: None)
+        assert Figures.of(run.timeline, runner.device.capacity_bytes) == forked
 
 
 def test_torch_is_not_installed(write):

@@ -71,7 +71,10 @@ class Trial:
             return self._failure("the original", self.original)
         run = self._run(stage, program=repaired)
         if not run.exit.is_clean:
-            return self._failure("the fixed script", run)
+            failure = self._failure("the fixed script", run)
+            if run.exit.ending is Ending.CRASHED and not self._runs_twice:
+                return _unrepeatable(failure, f"the second time it {self._repeat.exit.cause or 'finished'}")
+            return failure
         after = self._figures(run)
         outcome = replace(
             self.conclude(*self._weigh(after)), after=after, compared_steps=comparable_steps(self.original, run)
@@ -90,7 +93,7 @@ class Trial:
     def _check_results(self, outcome: Outcome, run: Run, repaired: Program) -> Outcome:
         reference = self.original
         difference = first_difference(reference, run)
-        if difference is not None and _may_be_drift(difference, reference):
+        if difference is not None and _may_be_drift(difference, reference) and self._runs_twice:
             replayed = self._run("fixed, in step", program=repaired, replay_from=self._repeat.folder.path)
             if replayed.exit.is_clean:
                 reference, run = self._repeat, replayed
@@ -121,8 +124,7 @@ class Trial:
         own = first_difference(self.original, self._repeat)
         if own is None or (difference.step is not None and (own.step is None or difference.step < own.step)):
             return _changed(outcome, difference)
-        reason = f"the original differs from itself between two seeded runs ({own}), so the fix cannot be judged"
-        return replace(outcome, verdict=Verdict.FAILED, reason=reason, repeatable=False)
+        return _unrepeatable(outcome, str(own))
 
     def _failure(self, side: str, run: Run) -> Outcome:
         outcome = self.conclude(Verdict.FAILED, f"{side} {run.exit.cause}")
@@ -135,6 +137,11 @@ class Trial:
     @cached_property
     def _repeat(self) -> Run:
         return self._run("original, again", save_gradients=True)
+
+    @property
+    def _runs_twice(self) -> bool:
+        """A script may trip over what its first run left behind."""
+        return self._repeat.exit.ending is self.original.exit.ending
 
     @property
     def _before(self) -> Figures:
@@ -159,6 +166,11 @@ def _agreement(outcome: Outcome) -> str:
 
 def _changed(outcome: Outcome, difference: Difference) -> Outcome:
     return replace(outcome, verdict=Verdict.CHANGED, reason=str(difference), difference=difference)
+
+
+def _unrepeatable(outcome: Outcome, how: str) -> Outcome:
+    reason = f"the fix cannot be judged, since the original differs from itself between two seeded runs: {how}"
+    return replace(outcome, verdict=Verdict.FAILED, reason=reason, repeatable=False)
 
 
 def _noted(outcome: Outcome, *notes: str) -> Outcome:

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import NoReturn
 
 import torch
+import torch._dynamo  # Optimizers import it on first use, which takes longer than most small scripts.
 
 from torchlint.verify.child import devices
 from torchlint.verify.child.observer import Observer

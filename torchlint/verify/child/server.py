@@ -1,6 +1,6 @@
 """Imports torch once, then gives each run a fresh process and watches over it.
 
-It reads one run folder a line on stdin. It never runs an operator or touches CUDA, so a fork of it is as good as a new
+It reads one run folder a line on stdin. It never runs an operator, so on the CPU a fork of it is as good as a new
 interpreter.
 """
 
@@ -15,7 +15,6 @@ from collections.abc import Callable
 from importlib import import_module
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -28,49 +27,40 @@ _CLEAN_UP_SECONDS = 5
 
 def serve(scratch: Path, wanted_device: str | None) -> None:
     verifier = psutil.Process().parent()
-    try:
-        if _greet(scratch / "ready", wanted_device):
-            for line in sys.stdin:
-                folder = RunFolder(scratch / line.strip())
-                append_record(folder.process_exit, _supervise(folder, lambda: psutil.Process().parent() == verifier))
-            # The verifier kills the server when it is done, so the end of input means that it was killed itself.
-            shutil.rmtree(scratch, ignore_errors=True)
-    except FileNotFoundError:
-        pass
+    ready = _load_torch(wanted_device)
+    append_record(scratch / "ready", ready)
+    for line in sys.stdin:
+        folder = RunFolder(scratch / line.strip())
+        outcome = _supervise(folder, _start(folder, ready), lambda: psutil.Process().parent() == verifier)
+        append_record(folder.process_exit, outcome)
+    # The verifier kills the server when it is done, so the end of input means that it was killed itself.
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _greet(path: Path, wanted_device: str | None) -> bool:
+def _load_torch(wanted_device: str | None) -> Ready:
     try:
-        # Optimizers import `_dynamo` on first use, which takes longer than most small scripts.
-        for name in ("torch", "torch._dynamo", "torchlint.verify.child.execution"):
-            import_module(name)
+        import_module("torch")
     except Exception as error:
-        append_record(path, Ready(None, f"torch cannot be imported ({type(error).__name__}: {error})"))
-        return False
-    _start(_describe_device, path, wanted_device).join()
-    return path.exists()
-
-
-def _describe_device(path: Path, wanted_device: str | None) -> None:
+        return Ready(None, f"torch cannot be imported ({type(error).__name__}: {error})")
     from torchlint.verify.child import devices
 
-    append_record(path, devices.choose(wanted_device))
+    return devices.choose(wanted_device)
 
 
-def _start(target: Callable[..., None], *args: Any) -> BaseProcess:
-    # macOS's system libraries do not survive a fork, and Windows has none.
-    context = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
-    process = context.Process(target=target, args=args, name="MainProcess")
+def _start(folder: RunFolder, ready: Ready) -> BaseProcess:
+    from torchlint.verify.child.execution import execute
+
+    # Neither CUDA nor macOS's system libraries survive a fork, and Windows has none.
+    can_fork = sys.platform == "linux" and ready.device is not None and ready.device.kind == "cpu"
+    context = multiprocessing.get_context("fork") if can_fork else multiprocessing.get_context("spawn")
+    process = context.Process(target=execute, args=(folder,), name="MainProcess")
     process.start()
     return process
 
 
-def _supervise(folder: RunFolder, is_wanted: Callable[[], bool]) -> Exit:
-    from torchlint.verify.child.execution import execute
-
+def _supervise(folder: RunFolder, process: BaseProcess, is_wanted: Callable[[], bool]) -> Exit:
     timeout = first_record(folder.job).timeout
     kills_before = _out_of_memory_kills()
-    process = _start(execute, folder)
     assert process.pid is not None
     tree = ProcessTree(process.pid)
     deadline = time.monotonic() + timeout

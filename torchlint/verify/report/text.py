@@ -23,9 +23,10 @@ def describe(outcome: Outcome, blocks: str = BLOCKS) -> str:
     head = f"{display_name(outcome.script)}: {outcome.verdict.value} on {device_name(outcome.device)}"
     lines = [outcome.reason, *_explanations(outcome)]
     if outcome.before is not None and outcome.after is not None:
-        lines += ["", *_table(outcome.before, outcome.after), "", *_sparklines(outcome.before, outcome.after, blocks)]
+        table = _table(outcome.before, outcome.after, is_complete=not outcome.original_out_of_memory)
+        lines += ["", *table, "", *_sparklines(outcome.before, outcome.after, blocks)]
         for side, figures in (("original", outcome.before), ("fixed script", outcome.after)):
-            if figures.steps_to_fill is not None:
+            if figures.steps_to_fill is not None and not (figures is outcome.before and outcome.original_out_of_memory):
                 room = size(outcome.device.capacity_bytes)
                 steps = counted(int(float(f"{figures.steps_to_fill:.2g}")), figures.step_unit)
                 lines.append(f"at this rate the {side} would fill the device's {room} in about {steps}")
@@ -72,7 +73,7 @@ def _listed(repairs: Sequence[Repair]) -> str:
     return ", ".join(map(str, repairs[:_MOST_LISTED])) + more
 
 
-def _table(before: Figures, after: Figures) -> Iterable[str]:
+def _table(before: Figures, after: Figures, *, is_complete: bool) -> Iterable[str]:
     nodes = "{:,.0f}".format
     rows = [("", "before", "after", "")]
     for title, ours, theirs, write in (
@@ -80,7 +81,9 @@ def _table(before: Figures, after: Figures) -> Iterable[str]:
         ("allocated", before.allocated_bytes, after.allocated_bytes, size),
         ("graph nodes", before.graph_nodes, after.graph_nodes, nodes),
     ):
-        rows.append((title, write(ours), write(theirs), change(ours, theirs)))
+        # A total over fewer steps, as when the original ran out of memory, is no yardstick.
+        is_comparable = title != "allocated" or is_complete
+        rows.append((title, write(ours), write(theirs), change(ours, theirs) if is_comparable else ""))
     rows.append(("growth a step", size(before.bytes_per_step), size(after.bytes_per_step), ""))
     rows.append(("  in nodes", nodes(before.nodes_per_step), nodes(after.nodes_per_step), ""))
     rows.append((f"{after.step_unit}s", f"{before.steps:,}", f"{after.steps:,}", ""))
