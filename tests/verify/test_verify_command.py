@@ -51,6 +51,16 @@ def test_plot(cli, tmp_path):
     assert all(text in chart for text in ("before: peak", "after: peak", "forward calls", "saves on cpu"))
 
 
+def test_a_real_fix_is_confirmed_written_and_then_gone(cli_json, write):
+    script = write(EVALUATION.replace("total += ", "total += float(").replace(".sum()", ".sum())"))
+    flags = (script, "--fix", "--steps", "5", "--", "256")
+    status, [report] = cli_json(*flags)
+    assert (status, report["verdict"]) == (0, "saves")
+    assert [(fix["code"], fix["status"], fix["written"]) for fix in report["fixes"]] == [("TL401", "confirmed", True)]
+    assert "torch.no_grad()" in script.read_text()
+    assert cli_json(*flags)[1][0]["verdict"] == "nothing-to-fix"
+
+
 def test_two_folders_are_paired_by_name(cli_json, write):
     write(EVALUATION, "old/a.py")
     write(EVALUATION, "old/unpaired.py")
