@@ -39,11 +39,21 @@ class Overrides:
 
 
 @dataclass(frozen=True)
+class PerFileIgnore:
+    globs: Globs
+    is_negated: bool
+    prefixes: tuple[str, ...]
+
+    def covers(self, path: Path) -> bool:
+        return bool(self.globs.verdict(path)) != self.is_negated
+
+
+@dataclass(frozen=True)
 class Config:
     root: Path
     exclude: Globs
     codes: frozenset[str] = ALL_CODES
-    per_file_ignores: tuple[tuple[Globs, tuple[str, ...]], ...] = ()
+    per_file_ignores: tuple[PerFileIgnore, ...] = ()
     no_grad_decorators: tuple[str, ...] = ()
 
 
@@ -68,9 +78,9 @@ class Configs:
         path = Path(os.path.abspath(path or "-"))
         config = self.for_folder(path.parent)
         codes = narrow_codes(config.codes, self.overrides.select, self.overrides.ignore)
-        for globs, prefixes in config.per_file_ignores:
-            if globs.verdict(path):
-                codes = narrow_codes(codes, None, prefixes)
+        for ignore in config.per_file_ignores:
+            if ignore.covers(path):
+                codes = narrow_codes(codes, None, ignore.prefixes)
         return Settings(codes, config.no_grad_decorators)
 
 
@@ -119,20 +129,21 @@ def _config(table: dict[str, Any], root: Path) -> Config:
     for name in decorators:
         if not all(part.isidentifier() for part in name.split(".")):
             raise ValueError(f"`no-grad-decorators` takes dotted names, such as `utils.inference`, not `{name}`")
-    select = parse_prefixes(_strings(table, "select")) if "select" in table else None
+    select = _prefixes(table, "select") if "select" in table else None
     return Config(
         root=root,
         exclude=user_globs(root, _strings(table, "exclude")),
-        codes=narrow_codes(ALL_CODES, select, parse_prefixes(_strings(table, "ignore"))),
+        codes=narrow_codes(ALL_CODES, select, _prefixes(table, "ignore")),
         per_file_ignores=tuple(
-            (
-                user_globs(root, ["*", glob] if glob.startswith("!") else [glob]),
-                parse_prefixes(_strings(per_file, glob)),
-            )
+            PerFileIgnore(user_globs(root, [glob.removeprefix("!")]), glob.startswith("!"), _prefixes(per_file, glob))
             for glob in per_file
         ),
         no_grad_decorators=decorators,
     )
+
+
+def _prefixes(table: dict[str, Any], key: str) -> tuple[str, ...]:
+    return parse_prefixes(_strings(table, key))
 
 
 def _strings(table: dict[str, Any], key: str) -> tuple[str, ...]:

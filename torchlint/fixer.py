@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,6 @@ from torchlint.findings import Edit
 from torchlint.linter import Linted, lint
 from torchlint.selection import SYNTAX_ERROR
 from torchlint.source.document import Document
-from torchlint.source.edits import in_order
 from torchlint.source.errors import EditError, FileError
 from torchlint.source.files import display_name, read_file
 from torchlint.source.loading import load
@@ -118,13 +118,23 @@ def add_noqa(document: Document, path: Path | None, settings: Settings, workspac
 def _compatible(diagnostics: list[Diagnostic]) -> tuple[list[Diagnostic], list[Edit]]:
     """The fixes that can share a pass, and their edits. The others wait for the next pass."""
     chosen = []
-    taken: dict[Edit, None] = {}
+    taken: list[Edit] = []
     for diagnostic in diagnostics:
-        new = [edit for edit in (diagnostic.fix.edits if diagnostic.fix else ()) if edit not in taken]
-        if not any(_collide(edit, other) for edit in new for other in taken):
+        new = [edit for edit in (diagnostic.fix.edits if diagnostic.fix else ()) if edit not in _around(edit, taken)]
+        if not any(_collide(edit, other) for edit in new for other in _around(edit, taken)):
             chosen.append(diagnostic)
-            taken.update(dict.fromkeys(new))
-    return chosen, in_order(taken)
+            for edit in new:
+                insort(taken, edit, key=_start)
+    return chosen, taken
+
+
+def _around(edit: Edit, taken: list[Edit]) -> list[Edit]:
+    """Those of the ordered edits that could touch `edit`."""
+    return taken[max(bisect_left(taken, edit.start, key=_start) - 1, 0) : bisect_right(taken, edit.end, key=_start)]
+
+
+def _start(edit: Edit) -> int:
+    return edit.start
 
 
 def _collide(one: Edit, other: Edit) -> bool:

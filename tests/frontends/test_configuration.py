@@ -43,6 +43,7 @@ def test_the_nearest_config_with_our_table_wins(project):
 
 
 def test_configured_decorators_turn_grad_off(project):
+    project.write("serving.py", "def inference(function):\n    return function\n")
     project.write(
         "serve.py",
         "import torch\nfrom serving import inference\n\nmodel = torch.nn.Linear(4, 2)\n\n\n@inference\n"

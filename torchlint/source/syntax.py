@@ -77,12 +77,12 @@ def _explained(text: str, error: Exception) -> ParseError:
     if not isinstance(error, SyntaxError):
         return ParseError(f"syntax error: {error}")
     row, column = error.lineno or 1, error.offset or 1
-    remedy = ""
+    cause, remedy = error.msg.rstrip("."), ""
     if isinstance(error, TabError):
         remedy = "indent with tabs or with spaces, not both"
     elif _is_python_2(Lines(text).line(row)):
-        remedy = "this looks like Python 2, and torchlint reads only Python 3"
-    return ParseError(f"syntax error: {error.msg.rstrip('.')}", remedy, row, column)
+        cause, remedy = cause.partition(". ")[0], "this looks like Python 2, and torchlint reads only Python 3"
+    return ParseError(f"syntax error: {cause}", remedy, row, column)
 
 
 def _is_python_2(line: str) -> bool:
