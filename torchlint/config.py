@@ -138,7 +138,8 @@ def _config(table: dict[str, Any], root: Path) -> Config:
             PerFileIgnore(user_globs(root, [glob.removeprefix("!")]), glob.startswith("!"), _prefixes(per_file, glob))
             for glob in per_file
         ),
-        no_grad_decorators=decorators,
+        # The last part alone too: a project's own function has as many dotted names as ways to import it.
+        no_grad_decorators=(*decorators, *(name.rpartition(".")[2] for name in decorators)),
     )
 
 
