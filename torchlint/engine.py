@@ -11,10 +11,14 @@ from types import ModuleType
 
 from torchlint.analysis.definitions import Code, File, linted_file
 from torchlint.analysis.program import Program
+from torchlint.analysis.sketch import sketch_of
 from torchlint.analysis.unit import Unit, Units
 from torchlint.findings import Finding
 from torchlint.rules import RULES
 from torchlint.source.project import Dependencies, Project, Workspace
+
+# A file that never imports torch has one of these if it handles the project's models or losses.
+_SIGNS = ("backward(", ".eval(", ".item(", ".detach(", "loss", "grad", "argmax", "forward(", "model(")
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,13 @@ def check(
 
 def _work(file: File, rules: list[ModuleType], screened: bool) -> Iterator[tuple[Code, list[ModuleType]]]:
     """Each function, and the top level, with the rules that its text does not rule out."""
-    if file.has_rival and not file.uses_torch:
+    if not file.uses_torch and (file.has_rival or (screened and not any(word in file.text for word in _SIGNS))):
         return
-    outline = file.outline
-    texts = [outline.top_text, *map(outline.text_of, outline.functions)]
-    applicable = {text: [rule for rule in rules if not screened or rule.applies(text)] for text in texts}
+    sketches = sketch_of(file)
+    applicable = {
+        sketch.raw: [rule for rule in rules if not screened or not file.outline.is_split or rule.applies(sketch)]
+        for sketch in (sketches.top, *sketches.functions)
+    }
     if any(applicable.values()):
         for code in (file.top, *file.namespace.functions):
             if (chosen := applicable.get(code.text, rules)) and code.is_readable:

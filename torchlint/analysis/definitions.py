@@ -10,12 +10,16 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import libcst as cst
 
 from torchlint.analysis import syntax
 from torchlint.analysis.parsing import Deferred, Outline, Piece
 from torchlint.analysis.tables import frameworks
+
+if TYPE_CHECKING:
+    from torchlint.analysis.sketch import FileSketch
 
 _WORD = re.compile(r"\w+")
 _IMPORTED = re.compile(r"^[ \t\f]*(?:from[ \t]+(\w+)|import[ \t]+([^\n#]+))", re.MULTILINE)
@@ -240,6 +244,7 @@ class File:
         self.path = path
         self.text = text
         self.outline = Outline(text, tree)
+        self.sketch: FileSketch | None = None
         self._codes: dict[cst.CSTNode, Code] = {}
         self._classes: dict[cst.ClassDef, ClassDefinition] = {}
 

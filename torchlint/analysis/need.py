@@ -13,7 +13,7 @@ from torchlint.analysis.program import Context, Program
 from torchlint.analysis.tables import frameworks
 from torchlint.analysis.values import Instance, Value
 
-_MAX_HOPS = 3
+_MAX_HOPS = 2
 
 
 class Need(IntEnum):
@@ -49,55 +49,57 @@ def is_handler(code: Code) -> bool:
 class Needs:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._kept: dict[tuple[Keeper, int], Need] = {}
+        self._kept: dict[tuple[Keeper, Need], Need] = {}
 
-    def of(self, context: Context, fate: Fate, hops: int = 0) -> Need:
+    def of(self, context: Context, fate: Fate, enough: Need = Need.POSSIBLE, hops: int = 0) -> Need:
+        """The search stops at `enough`: telling a possible need from a certain one costs walks of other functions."""
         need = local_need(fate)
-        if need is not Need.CERTAIN and context.trace.root in fate.returned_from:
-            need = max(need, self._returned(context, hops))
+        if need < enough and context.trace.root in fate.returned_from:
+            need = max(need, self._returned(context, enough, hops))
+        if any(keeper.owner is None or not keeper.name.isidentifier() for keeper in fate.keepers):
+            need = max(need, Need.POSSIBLE)
         for keeper in fate.keepers:
-            if need is not Need.CERTAIN:
-                need = max(need, self._of_keeper(keeper, context.trace.root.code, hops))
+            if need < enough and keeper.name.isidentifier():
+                need = max(need, self._of_keeper(keeper, context.trace.root.code, enough, hops))
         return need
 
-    def of_values(self, context: Context, values: Iterable[Value], hops: int = 0) -> Need:
-        return self.of(context, fate_of(values), hops)
+    def of_values(self, context: Context, values: Iterable[Value], enough: Need = Need.POSSIBLE, hops: int = 0) -> Need:
+        return self.of(context, fate_of(values), enough, hops)
 
-    def _returned(self, context: Context, hops: int) -> Need:
+    def _returned(self, context: Context, enough: Need, hops: int) -> Need:
         if context.via is not None:
-            return max(Need.UNLIKELY, self.of_values(context.via.context, [context.via.result], hops))
+            need = self.of_values(context.via.context, [context.via.result], enough, hops)
+            return need if context.via.is_certain else max(need, Need.UNLIKELY)
         return Need.NONE if is_handler(context.trace.root.code) else Need.POSSIBLE
 
-    def _of_keeper(self, keeper: Keeper, writer: Code, hops: int) -> Need:
-        if any((keeper, earlier) in self._kept for earlier in range(hops)) or (keeper, hops) in self._kept:
-            return next(self._kept[keeper, at] for at in range(hops + 1) if (keeper, at) in self._kept)
-        if hops >= _MAX_HOPS:
-            return Need.POSSIBLE
-        self._kept[keeper, hops] = Need.NONE  # A total that only feeds itself needs nothing.
-        need = self._kept[keeper, hops] = self._among_readers(keeper, writer, hops + 1)
-        return need
+    def _of_keeper(self, keeper: Keeper, writer: Code, enough: Need, hops: int) -> Need:
+        key = (keeper, enough)
+        if key not in self._kept:
+            if hops >= _MAX_HOPS:
+                return Need.POSSIBLE
+            self._kept[key] = Need.POSSIBLE  # Two attributes that feed each other are not followed round.
+            self._kept[key] = self._among_readers(keeper, writer, enough, hops + 1)
+        return self._kept[key]
 
-    def _among_readers(self, keeper: Keeper, writer: Code, hops: int) -> Need:
+    def _among_readers(self, keeper: Keeper, writer: Code, enough: Need, hops: int) -> Need:
         name = re.escape(keeper.name)
-        if not keeper.name.isidentifier():
-            return Need.POSSIBLE
         if isinstance(keeper.owner, File):
             mentions = self._program.mentioning(keeper.name, keeper.owner.top, everywhere=False)
         else:
             mentions = self._program.mentioning(keeper.name, writer, True, rf"\.{name}\b(?!\()|['\"]{name}['\"]\s*[,)]")
         need, is_read = Need.NONE if mentions.is_complete else Need.POSSIBLE, keeper.is_buffer
         for code in dict.fromkeys([writer, *mentions.codes]):
+            if need >= enough:
+                return need
             if code.is_top_level and isinstance(keeper.owner, File):
-                found, has_reader = self._in_script(code, keeper.name, hops), True
+                found, has_reader = self._in_script(code, keeper.name, enough, hops), True
             elif self._may_read(code, keeper):
-                found, has_reader = self._in_reader(code, keeper, hops)
+                found, has_reader = self._in_reader(code, keeper, enough, hops)
             else:
                 continue
             need, is_read = max(need, found), is_read or has_reader
-            if need is Need.CERTAIN:
-                return need
         # What nothing in sight reads is there for someone out of sight.
-        return need if is_read and keeper.owner is not None else max(need, Need.POSSIBLE)
+        return need if is_read else max(need, Need.POSSIBLE)
 
     def _may_read(self, code: Code, keeper: Keeper) -> bool:
         if not isinstance(keeper.owner, ClassDefinition) or code.owner is None or self._related(code.owner, keeper):
@@ -109,12 +111,12 @@ class Needs:
         owner = keeper.owner
         return isinstance(owner, ClassDefinition) and (owner in lineage(cls).classes or cls in lineage(owner).classes)
 
-    def _in_script(self, top: Code, name: str, hops: int) -> Need:
+    def _in_script(self, top: Code, name: str, enough: Need, hops: int) -> Need:
         context = self._program.own(top)
         values = [value for node, value in context.frame.values.items() if getattr(node, "value", None) == name]
-        return self.of_values(context, (entry for value in values for entry in with_entries(value)), hops)
+        return self.of_values(context, (entry for value in values for entry in with_entries(value)), enough, hops)
 
-    def _in_reader(self, code: Code, keeper: Keeper, hops: int) -> tuple[Need, bool]:
+    def _in_reader(self, code: Code, keeper: Keeper, enough: Need, hops: int) -> tuple[Need, bool]:
         context = self._program.own(code)
         need, is_read = Need.NONE, False
         reads = [read for read in context.trace.all(Read) if read.name == keeper.name]
@@ -125,9 +127,9 @@ class Needs:
             is_returned = context.frame in fate.returned_from
             fate.returned_from.discard(context.frame)
             fate.keepers = [each for each in fate.keepers if each.name != keeper.name]
-            found = self.of(context, fate, hops)
-            if is_returned and found is not Need.CERTAIN:
-                found = max(found, self._in_callers(code, hops))
+            found = self.of(context, fate, enough, hops)
+            if is_returned and found < enough:
+                found = max(found, self._in_callers(code, enough, hops))
             need = max(need, found)
             is_read |= group is ours and (is_returned or Usage.CONSUMED in fate or Usage.SHOWN in fate)
         return need, is_read
@@ -137,11 +139,11 @@ class Needs:
             return keeper.owner is None or self._related(read.owner.lineage.classes[0], keeper)
         return read.owner is keeper.owner
 
-    def _in_callers(self, code: Code, hops: int) -> Need:
+    def _in_callers(self, code: Code, enough: Need, hops: int) -> Need:
         """The need for anything that `code` returns."""
-        contexts = self._program.contexts(code, everywhere=True, depth=hops)
+        contexts = self._program.contexts(code, everywhere=True, depth=hops + 1)
         return max(
-            self.of_values(context, with_entries(context.frame.result), hops)
+            self.of_values(context, with_entries(context.frame.result), enough, hops)
             for context in contexts
             if context.frame.result
         )

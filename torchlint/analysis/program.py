@@ -30,6 +30,7 @@ class Via:
     context: Context
     grad: Grad
     result: Value
+    is_certain: bool
 
 
 @dataclass(frozen=True)
@@ -126,24 +127,24 @@ class Program:
             is_handed_on = any(frame.is_speculative for frame in inner.frame.stack())
             found.append(replace(inner, is_hypothetical=inner.is_hypothetical or is_handed_on))
         if code.name not in _CALLED_BY_CLASS:
-            vias = (Via(context, grad, result) for grad, result in self._unfollowed(context, code))
+            vias = (Via(context, *call) for call in self._unfollowed(context, code))
             found.extend(replace(self.own(code), via=via, is_hypothetical=context.is_hypothetical) for via in vias)
         return found
 
-    def _unfollowed(self, context: Context, code: Code) -> Iterator[tuple[Grad, Value]]:
+    def _unfollowed(self, context: Context, code: Code) -> Iterator[tuple[Grad, Value, bool]]:
         lineage = code.owner and self.resolver.lineage(code.owner)
         for call in context.trace.during(UnseenCall, context.frame.extent):
             if call.code is code:
-                yield call.grad, call.result
+                yield call.grad, call.result, True
             elif lineage and call.name == code.name and call.receiver is not None:
                 receiver = call.receiver
                 if type(receiver) is not Instance or receiver.lineage.classes[0] in lineage.classes:
-                    yield call.grad, call.result
+                    yield call.grad, call.result, False
         for frame in context.frame.descendants() if lineage else ():
             is_overridden = lineage and frame.code.name == code.name and frame.code.owner in lineage.classes[1:]
             may_be_subclass = type(frame.receiver) is Instance and not frame.receiver.loops
             if is_overridden and may_be_subclass and frame.result:
-                yield frame.grad, frame.result
+                yield frame.grad, frame.result, False
 
     def _hands_on(self, caller: Code, code: Code) -> bool:
         """Whether `caller` takes the function as a value, for someone else to call."""

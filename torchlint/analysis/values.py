@@ -64,7 +64,7 @@ class Mark(Enum):
 class Value:
     """`serial` orders values and facts in time; `loops` are those in which the value was made."""
 
-    __slots__ = ("inputs", "loops", "marks", "outputs", "parent", "serial", "uses")
+    __slots__ = ("inputs", "loops", "marks", "outputs", "parent", "serial", "suspect", "uses")
 
     def __init__(self) -> None:
         self.serial = 0
@@ -75,6 +75,8 @@ class Value:
         self.marks: frozenset[Mark] = frozenset()
         # The module that it belongs to, or the value that it is a part or a view of.
         self.parent: Value | None = None
+        # It probably has a graph, or holds something that has. This only steers which calls are followed.
+        self.suspect = False
 
     @property
     def identity(self) -> Value:

@@ -69,7 +69,7 @@ from torchlint.fixes.editor import Editor
 from torchlint.rules.shared import screens
 from torchlint.rules.shared.wording import finding, quote
 
-applies = screens.may_train
+applies = screens.may_carry_state
 
 
 @dataclass
@@ -106,13 +106,19 @@ def _carries(context: Context, is_lenient: bool = False) -> Iterator[Carry]:
     loops = [*frame.loops, *(loop for loop in context.trace.loops if loop.frame is frame)]
     for loop in loops:
         for slot, state in loop.carried.items():
-            read = _first_read(frame, slot, state)
-            if read is None or not state.next or (loop.node is None and not is_lenient and not _repeats(context)):
+            read = _first_read(frame, slot, state) if state.next else None
+            if read is None or (loop.node is None and not is_lenient and not _repeats(context)):
                 continue
-            if (
-                is_lenient and loop.node is None and any(getattr(value, "computed", False) for value in state.next)
-            ) or _spans_backward(context, loop, state, is_lenient):
+            if (is_lenient and loop.node is None and _is_recurrent(state)) or _spans_backward(
+                context, loop, state, is_lenient
+            ):
                 yield Carry(context, loop, slot, state, read)
+
+
+def _is_recurrent(state: Carried) -> bool:
+    """Whether the next state is computed from this one, by something that builds a graph."""
+    following = [value for value in state.next if value.suspect]
+    return bool(following) and state.head in graphs.upstream(following, graphs.keeps_graph)
 
 
 def _repeats(context: Context) -> bool:

@@ -58,6 +58,7 @@ from torchlint.analysis import graphs, regions, syntax
 from torchlint.analysis.facts import Assignment, Forward, IdleSwitch
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.program import Context
+from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Choice, Container, Data, Grad, Instance, Kind, Layer, Mark, Value
 from torchlint.findings import Edit, Finding, Fix
@@ -76,7 +77,8 @@ _SUSPECT = re.compile(
 _DECORATOR = re.compile(r"^[ \t\f]*@.*$", re.MULTILINE)
 
 
-def applies(text: str) -> bool:
+def applies(sketch: Sketch) -> bool:
+    text = sketch.text
     is_possible = "grad" in text.lower() or "detach" in text or "inference_mode" in text
     return is_possible and bool(_SUSPECT.search(_DECORATOR.sub("", text)))
 

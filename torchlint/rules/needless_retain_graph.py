@@ -51,6 +51,7 @@ from torchlint.analysis.facts import Backward, Loop, Source, Usage
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.need import Need
 from torchlint.analysis.program import Context
+from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Data, Kind, Link, Mark, Value
 from torchlint.findings import Finding, Fix
@@ -58,8 +59,8 @@ from torchlint.fixes.editor import Editor
 from torchlint.rules.shared.wording import finding, quote
 
 
-def applies(text: str) -> bool:
-    return "retain_graph" in text
+def applies(sketch: Sketch) -> bool:
+    return sketch.has("retain_graph")
 
 
 def check(unit: Unit) -> Iterator[Finding]:

@@ -53,6 +53,7 @@ from torchlint.analysis import graphs, syntax
 from torchlint.analysis.facts import Assignment
 from torchlint.analysis.need import Need
 from torchlint.analysis.program import Context
+from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Data, Foreign, Grad, Mark, Value
 from torchlint.findings import Edit, Finding, Fix
@@ -62,8 +63,8 @@ from torchlint.rules.shared import inference
 from torchlint.rules.shared.wording import finding, quote
 
 
-def applies(text: str) -> bool:
-    return "volatile" in text
+def applies(sketch: Sketch) -> bool:
+    return sketch.has("volatile")
 
 
 def check(unit: Unit) -> Iterator[Finding]:

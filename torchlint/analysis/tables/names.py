@@ -17,7 +17,7 @@ def parts(name: str) -> tuple[str, ...]:
 
 def _has_part(pattern: str) -> Callable[[str], bool]:
     matches = re.compile("|".join(pattern.split())).fullmatch
-    return lambda name: any(map(matches, parts(name)))
+    return lru_cache(maxsize=4096)(lambda name: any(map(matches, parts(name))))
 
 
 _model_word = re.compile(
@@ -27,6 +27,7 @@ _model_word = re.compile(
 _qualifier = re.compile(r"[a-z]|ema|target|old|ref|local|eval|copy").fullmatch
 
 
+@lru_cache(maxsize=8192)
 def is_model(name: str) -> bool:
     """`model`, `target_net` and `netG` are; `load_model` and `model_path` are not."""
     found = parts(name)
@@ -69,3 +70,7 @@ is_operation = _has_part(r"""
     act activation relu gelu sigmoid softmax tanh drop(out)? norm bn ln \w*pool\w* fc linear lin proj(ection)? conv
     emb(ed|edding)? cell fn func(tion)? transform augment\w* up(sample)? down(sample)? pad flatten head
 """)
+
+
+def is_about_models(name: str) -> bool:
+    return any(map(_model_word, parts(name)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 import libcst as cst
@@ -28,7 +27,7 @@ from torchlint.analysis.values import (
     Mark,
     Value,
 )
-from torchlint.analysis.walk import calls, containers, modules, scopes, tensors
+from torchlint.analysis.walk import calls, containers, modules, relevance, scopes, tensors
 from torchlint.analysis.walk.state import Bound, Changes
 
 if TYPE_CHECKING:
@@ -173,27 +172,19 @@ def _class_constant(walker: Walker, owner: Instance, name: str) -> Value | None:
 
 
 def prepare(walker: Walker, owner: Instance, name: str = "") -> None:
-    """Walk `__init__` if that is still to do, and then the methods that set up the attribute `name`."""
-    if owner.pending:
+    """Walk the code that has set up the attribute `name` by now."""
+    if owner.pending and owner.made_with is not None:
         owner.pending = False
         if init := owner.lineage.method("__init__"):
             _walk_as_setup(walker, owner, init, owner.made_with)
-    known = owner.fields.get(name)
-    if not name or (owner.loops and known is not None):
+    if not name or (owner.made_with is not None and name in owner.fields) or (owner, name) in walker.asked:
         return
-    is_unset = known is None or type(known) is Constant
-    assigns = re.compile(rf"self\.{re.escape(name)}\b[^\n=(]*(?<![-+*/!<>=])=(?!=)")
+    walker.asked.add((owner, name))
     active = {frame.code for frame in walker.frame.stack()}
-    methods = [
-        method
-        for cls in owner.lineage.classes
-        for method in cls.all_methods
-        if f"self.{name}" in method.text and method.name != "__init__"
-        if method not in owner.prepared and method not in active and ".backward(" not in method.text
-        if (is_unset and assigns.search(method.text)) or ("requires_grad" in method.text and not is_unset)
-    ]
-    if not owner.loops:
-        for method in methods[:_MAX_PREPARING_METHODS]:
+    for method in relevance.setters(owner, name, walker.frame.code)[:_MAX_PREPARING_METHODS]:
+        known = owner.fields.get(name)
+        is_wanted = known is None or type(known) is Constant or "requires_grad" in method.text
+        if is_wanted and method not in owner.prepared and method not in active:
             _walk_as_setup(walker, owner, method, None)
 
 
@@ -291,9 +282,9 @@ def assign(walker: Walker, owner: Value, name: str, value: Value, node: cst.CSTN
 
 
 def _assign_on_instance(walker: Walker, owner: Instance, name: str, value: Value) -> None:
-    if owner.pending:
-        prepare(walker, owner)
+    prepare(walker, owner)
     _adopt(owner, value)
+    owner.suspect |= value.suspect
     if owner.loops:
         walker.link(value, owner, Link.MAYBE)
     elif not walker.frame.is_setup and type(value) is not Constant:

@@ -76,6 +76,7 @@ def _witness(walker: Walker, root: Value, fact: Backward) -> None:
         if type(value) is not Data or value.kind is Kind.PLAIN or value.witness is not None:
             continue
         value.computed = True
+        walker.suspect(value)
         value.witness = _origin(value, fact, is_guess)
         pending.extend((source, is_guess or unsure) for source, unsure in _suspects(value))
 

@@ -30,7 +30,17 @@ from torchlint.analysis.values import (
     Switch,
     Value,
 )
-from torchlint.analysis.walk import attributes, containers, control, foreign, methods, modules, scopes, tensors
+from torchlint.analysis.walk import (
+    attributes,
+    containers,
+    control,
+    foreign,
+    methods,
+    modules,
+    relevance,
+    scopes,
+    tensors,
+)
 from torchlint.analysis.walk.state import Changes
 
 if TYPE_CHECKING:
@@ -39,7 +49,7 @@ if TYPE_CHECKING:
 MAX_DEPTH = 9
 _MAX_SETUP_DEPTH = 3
 # How many values one call from the entry point may make before what it calls in turn is no longer followed.
-_CALL_BUDGET = 12_000
+_CALL_BUDGET = 5_000
 _MAX_OPTIONS_CALLED = 4
 _PLAIN_ANNOTATIONS = frozenset({"int", "float", "str", "bool", "bytes", "ndarray", "Path"})
 
@@ -85,6 +95,8 @@ def call(walker: Walker, callee: Value, arguments: Arguments, node: cst.CSTNode)
     if type(callee) is Foreign:
         return foreign.call(walker, callee.name, arguments, node)
     if type(callee) is Function:
+        if not relevance.matters(walker, callee, arguments):
+            return _passed_over(walker, callee, arguments, node)
         if may_enter(walker, callee.code):
             return enter(walker, callee, arguments, node)
         return _not_entered(walker, callee, arguments, node)
@@ -150,15 +162,21 @@ def _construct(walker: Walker, cls: Class, arguments: Arguments, node: cst.CSTNo
         if not fields or arguments.spread:
             for value in arguments.values:
                 containers.absorb(walker, instance, value)
-    elif lineage.is_module or walker.frame.is_setup:
+    elif lineage.is_module or walker.frame.is_setup or not _works_at_once(init, arguments):
         instance.pending = True
         for value in arguments.values:
             walker.link(value, instance, Link.MAYBE)
-        if "requires_grad" in init.text or "register_forward" in init.text or "eval(" in init.text:
+        is_given_module = any(map(relevance.is_module, arguments.values))
+        if is_given_module and any(word in init.text for word in ("requires_grad", "register_forward", ".eval(")):
             attributes.prepare(walker, instance)
     else:
         call(walker, walker.new(Function(init, cls.closure, instance)), arguments, node)
     return instance
+
+
+def _works_at_once(init: Code, arguments: Arguments) -> bool:
+    """Whether a constructor may use a graph, so that it cannot wait until an attribute is read."""
+    return any(value.suspect for value in arguments.values) or "backward(" in init.text
 
 
 def may_enter(walker: Walker, code: Code) -> bool:
@@ -173,6 +191,16 @@ def may_enter(walker: Walker, code: Code) -> bool:
     if depth > MAX_DEPTH or setup_depth > _MAX_SETUP_DEPTH or walker.trace.clock > walker.inlining_until:
         return False
     return code.is_readable and "abstractmethod" not in code.decorator_names and not code.is_placeholder
+
+
+def _passed_over(walker: Walker, function: Function, arguments: Arguments, node: cst.CSTNode) -> Value:
+    """A call with no sign of a model or a graph, in the function or in what it is given."""
+    code = function.code
+    result = unseen(walker, code.name, None, arguments, node, code)
+    result.computed = False
+    if function.receiver is not None:
+        walker.link(function.receiver, result, Link.MAYBE)
+    return result
 
 
 def _not_entered(walker: Walker, function: Function, arguments: Arguments, node: cst.CSTNode) -> Value:
@@ -301,7 +329,6 @@ def _unseen_argument(walker: Walker, parameter: cst.Param | None) -> Value:
         if cls is not None:
             with walker.aside(()):
                 instance = walker.new(Instance(walker.resolver.lineage(cls)))
-            instance.pending = True
             instance.mark(Mark.ARGUMENT)
             return instance
     elif parameter is not None and isinstance(parameter.default, cst.Integer | cst.Float | cst.SimpleString):
@@ -404,7 +431,6 @@ def try_unused_closures(walker: Walker, first: int) -> None:
         functions = [value] if type(value) is Function else []
         if type(value) is Class:
             instance = walker.new(Instance(walker.resolver.lineage(value.definition), value.closure))
-            instance.pending = True
             functions = [walker.new(Function(code, value.closure, instance)) for code in value.definition.all_methods]
         is_hook = any(hook is value for _, hook in walker.hooks) or any(each is value for each in _returned(walker))
         for function in functions:
@@ -469,6 +495,7 @@ def unseen(
     is_loss = names.is_loss(name) and not names.may_differentiate(name)
     result = walker.derive(values, Link.GUESS if is_loss and walker.grad is not Grad.OFF else Link.MAYBE)
     result.operation, result.is_loss, result.computed = "method", is_loss, True
+    result.suspect |= is_loss
     if receiver is not None:
         walker.link(receiver, result, Link.MAYBE)
         if type(receiver) is not Data or receiver.computed:
@@ -496,8 +523,9 @@ def unseen_module(walker: Walker, callee: Value, arguments: Arguments, fact: For
     result.operation, result.is_loss, result.computed = "call", is_loss, True
     if isinstance(callee, Data) and callee.computed:
         walker.link(callee, result, Link.MAYBE)
+    result.call = fact
+    result.suspect |= is_loss
     if not fact.is_frozen and not is_loss:
         walker.start_graph(result, Source.FORWARD, node, fact)
-    result.call = fact
     walker.record(UnseenCall(fact.name, None, arguments.values, result), node)
     return result

@@ -124,9 +124,7 @@ def _of_class(walker: Walker, cls: Class, name: str, arguments: Arguments, node:
         result.kind = Kind.UNKNOWN
         return result
     if lineage.is_module and name in ("from_pretrained", "load_from_checkpoint"):
-        instance = walker.new(Instance(lineage, cls.closure))
-        instance.pending = True
-        return instance
+        return walker.new(Instance(lineage, cls.closure))
     return calls.unseen(walker, name, None, arguments, node)
 
 
@@ -135,6 +133,8 @@ def call_super(walker: Walker, name: str, arguments: Arguments, node: cst.Call) 
     receiver = frame and frame.receiver
     if frame is None or type(receiver) is not Instance:
         return calls.unseen(walker, name, None, arguments, node)
+    if name == "__init__" and walker.frame.is_setup and receiver.made_with is None:
+        return walker.constant(None)  # A base's attributes are prepared when they are read.
     if code := receiver.lineage.method(name, after=frame.code.owner):
         return walker.call(walker.new(Function(code, receiver.closure, receiver)), arguments, node)
     if name == "__init__":

@@ -323,7 +323,6 @@ def clone(walker: Walker, value: Value) -> Value:
             child.parent = copy
     elif type(value) is Instance and value.lineage.is_module:
         copy = walker.new(Instance(value.lineage, value.closure))
-        copy.pending = True
     elif type(value) is Container:
         return containers.copy(walker, value)
     else:

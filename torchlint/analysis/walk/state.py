@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import libcst as cst
 
+from torchlint.analysis import graphs
 from torchlint.analysis.facts import (
     Backward,
     Fact,
@@ -94,8 +95,18 @@ class State:
             return
         target.inputs.append((source, link))
         source.outputs.append((target, link, self.trace.clock))
-        if link is not Link.CUT and type(target) is Data and getattr(source, "computed", False):
-            target.computed = True
+        if link is not Link.CUT:
+            if type(source) is Data and source.computed and type(target) is Data:
+                target.computed = True
+            if source.suspect and not target.suspect:
+                self.suspect(target)
+
+    def suspect(self, value: Value) -> None:
+        pending = [value]
+        while pending:
+            each = pending.pop()
+            each.suspect = True
+            pending.extend(target for target, link, _ in each.outputs if link is not Link.CUT and not target.suspect)
 
     def derive(self, sources: Iterable[Value], link: Link, kind: Kind = Kind.UNKNOWN, operation: str = "") -> Data:
         result = self.new(Data(kind, operation))
@@ -132,6 +143,8 @@ class State:
         if self.grad is not Grad.OFF:
             value.origin = self.record(Origin(value, source, forward or self.forward), node)
             value.computed = True
+            if value.call is None or graphs.is_module(value.call):
+                self.suspect(value)
 
     def bind(self, slot: Slot, value: Value) -> None:
         self.bindings.set(slot, Bound(value, self.loops))

@@ -26,6 +26,7 @@ class Walker(State):
         self.top_frames: dict[File, Frame] = {}
         self.prepared_statements: set[cst.CSTNode] = set()
         self.hooks: list[tuple[Value, Value]] = []
+        self.asked: set[tuple[Instance, str]] = set()
         self.closures: list[Function | Class] = []
         self.entered: dict[Code, int] = {}
         self.discarded: cst.CSTNode | None = None
@@ -80,9 +81,7 @@ class Walker(State):
             return None
         if "classmethod" in code.decorator_names:
             return self.new(Class(code.owner))
-        instance = self.new(Instance(self.resolver.lineage(code.owner)))
-        instance.pending = code.name != "__init__"
-        return instance
+        return self.new(Instance(self.resolver.lineage(code.owner)))
 
     def _walk_function(self, frame: Frame, receiver: Value | None) -> None:
         code = frame.code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -72,17 +73,17 @@ def _findings(unit: Unit) -> list[Finding]:
 
 
 def _may_leak(context: Context) -> bool:
-    """Whether callers could show a leak here: there is a store of something unknown, or a call that may hide one."""
+    """Whether callers could show a leak here: something that may have a graph is stored, or given to a meter."""
+    trains = bool(facts(context, Backward))
     for store in facts(context, Store):
-        is_lasting = len(common_loops(store.since, store.loops)) < len(store.loops) or _is_given(store.holder)
-        if is_lasting and any(map(_may_have_graph, graphs.leaves(store.stored))):
-            fate = fate_of(graphs.leaves(store.stored))
-            if not fate.backwards and not (context.frame in fate.returned_from and not facts(context, Backward)):
+        is_outside = not store.since or _is_given(store.holder)
+        is_lasting = is_outside or len(common_loops(store.since, store.loops)) < len(store.loops)
+        if is_lasting and (store.stored.suspect or _is_from_caller(context, store)):
+            fate = _fate(store)
+            if not fate.backwards and (trains or is_outside or context.frame not in fate.returned_from):
                 return True
-            if not fate.backwards and (not store.since or _is_given(store.holder)):
-                return True
-    return bool(facts(context, Backward)) and any(
-        call.receiver is not None and _is_given(call.receiver) and any(map(graphs.graph_of, call.arguments))
+    return trains and any(
+        call.receiver is not None and _is_given(call.receiver) and any(each.suspect for each in call.arguments)
         for call in facts(context, UnseenCall)
     )
 
@@ -91,18 +92,21 @@ def _is_given(value: Value) -> bool:
     return any(owner.has(Mark.ARGUMENT) for owner in value.ancestry())
 
 
-def _may_have_graph(value: Data) -> bool:
-    sources = graphs.upstream([value], graphs.keeps_graph) if value.kind is not Kind.PLAIN else ()
-    return any(
-        type(each) is Data and (each.origin or each.witness or each.operation in ("argument", "activation"))
-        for each in sources
-    )
+def _is_from_caller(context: Context, store: Store) -> bool:
+    """Whether only a caller can tell if the value has a graph: it is a hook's argument, or comes of a callback."""
+    code = context.frame.code
+    is_hook = bool(re.search(rf"register_forward\w+\(\s*[\w.]*\b{code.name}\b", code.file.text))
+    sources = graphs.upstream([store.stored], graphs.keeps_graph)
+    if is_hook or (context.frame.is_speculative and "register_forward" in code.outermost.text):
+        return any(source.has(Mark.ARGUMENT) for source in sources)
+    calls = [source.call for source in sources if type(source) is Data and source.call is not None]
+    return any(call.module.has(Mark.ARGUMENT) and len(call.loops) > 1 for call in calls)
 
 
 def _leaks(context: Context) -> list[Leak]:
     found = []
     for store in facts(context, Store):
-        leak = _leak(context, store)
+        leak = _leak(context, store) if store.stored.suspect or type(store.stored) is Data else None
         if leak is not None and _claimant(leak) is context.frame and local_need(_fate(store)) is not Need.CERTAIN:
             found.append(leak)
     return found
@@ -212,10 +216,12 @@ def _judge(unit: Unit, leaks: list[Leak]) -> Finding | None:
     leak = leaks[0]
     if any(local_need(_fate(store)) is Need.CERTAIN for each in unit.alone for store in _stores_at(each, leak)):
         return None
-    need = max(unit.needs.of(each, _fate(store)) for each in unit.everywhere for store in _stores_at(each, leak))
+    leak = next((each for each in leaks if each.is_spent), leak)
+    enough = Need.CERTAIN if leak.backwards else Need.POSSIBLE
+    stores = [(each, store) for each in unit.everywhere for store in _stores_at(each, leak)]
+    need = max(unit.needs.of(context, _fate(store), enough) for context, store in stores)
     if need is Need.CERTAIN:
         return None
-    leak = next((each for each in leaks if each.is_spent), leak)
     if not leak.is_spent and (need is Need.POSSIBLE or not (leak.backwards or _is_waste_without_backward(unit, leak))):
         return None
     always_spent = any(set(each.guards) <= set(leak.store.guards) for each in leak.backwards if each.frees)
@@ -305,4 +311,5 @@ def _callee_needs(unit: Unit, context: Context, leak: Leak, parts: list[cst.Base
     if leak.node not in frame.extents:
         return False
     fate = fate_of((frame.values[part] for part in parts if part in frame.values), frame.extents[leak.node])
-    return unit.needs.of(context, fate) > (Need.POSSIBLE if leak.is_spent else Need.NONE)
+    enough = Need.CERTAIN if leak.is_spent else Need.UNLIKELY
+    return unit.needs.of(context, fate, enough) >= enough

@@ -1,0 +1,158 @@
+"""A rough reading of a function's text, good enough to tell that a rule cannot apply before libcst parses it."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import re
+from functools import cached_property, lru_cache
+
+from torchlint.analysis.definitions import File
+from torchlint.analysis.tables import frameworks, names
+
+_PROSE = re.compile(r'^[ \t]*r?"""[^"]*(?:"(?!"")[^"]*)*"""|^[ \t]*#.*', re.MULTILINE)
+_NAME = re.compile(r"\bdef[ \t]+(\w+)")
+_DEFINED = re.compile(r"(?:def|class)[ \t]+(\w+)")
+_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|.*)")
+_WORD = re.compile(r"\w+")
+# Matched on the reversed text, where a call starts with its bracket, which is far quicker to look for.
+_CALL_REVERSED = re.compile(r"\(([\w.]+|[\])])")
+_LOOP = re.compile(r"^([ \t\f]*)(?:async[ \t]+)?(?:for|while)\b.*(?:\n(?:\1[ \t)\]].*|[ \t\f]*$))*", re.MULTILINE)
+_COMPREHENSION = re.compile(r"\S[ \t]+for\b|^[ \t]*for\b.*[^:\s][ \t]*$", re.MULTILINE)
+_PYTHON_NAMES = frozenset({*dir(builtins), *keyword.kwlist, "cls"})
+
+
+class FileSketch:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        outline = file.outline
+        self.top = Sketch(self, outline.top_text, "")
+        self.functions = [Sketch(self, outline.text_of(function), function.name) for function in outline.functions]
+
+    @cached_property
+    def defined(self) -> frozenset[str]:
+        return frozenset(_DEFINED.findall(self.file.text))
+
+    @cached_property
+    def imported(self) -> frozenset[str]:
+        return frozenset(_WORD.findall(" ".join(_IMPORT.findall(self.file.text))))
+
+    def having(self, *words: str) -> frozenset[str]:
+        """The functions that have one of `words`, or call one that does."""
+        if words not in self._having:
+            present = [word for word in words if word in self.file.text]
+            found = {each.name for each in self.functions if any(word in each.raw for word in present)}
+            for _ in range(2 if found else 0):
+                calls = [f"{name}(" for name in found - {"__init__", "forward"}]
+                found |= {each.name for each in self.functions if any(call in each.raw for call in calls)}
+            self._having[words] = frozenset(found)
+        return self._having[words]
+
+    @cached_property
+    def _having(self) -> dict[tuple[str, ...], frozenset[str]]:
+        return {}
+
+    @cached_property
+    def by_text(self) -> dict[str, Sketch]:
+        return {each.raw: each for each in (self.top, *self.functions)}
+
+    def named(self, name: str) -> list[Sketch]:
+        return self._by_name.get(name, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Sketch]]:
+        found: dict[str, list[Sketch]] = {}
+        for each in self.functions:
+            found.setdefault(each.name, []).append(each)
+        return found
+
+
+class Sketch:
+    def __init__(self, file: FileSketch, text: str, name: str) -> None:
+        self.file = file
+        self.raw = text
+        self.name = name
+
+    @cached_property
+    def text(self) -> str:
+        """Without docstrings and comment lines."""
+        return _PROSE.sub("", self.raw) if '"""' in self.raw or "#" in self.raw else self.raw
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Its own name, and those of the functions inside it."""
+        return _NAME.findall(self.text)
+
+    def has(self, *words: str) -> bool:
+        return any(word in self.raw and word in self.text for word in words)
+
+    @cached_property
+    def repeated(self) -> str:
+        """The text of its loops. With a comprehension, whose extent is not known, that is everything."""
+        if not self.has("for ", "while", "for\t", "for("):
+            return ""
+        if _COMPREHENSION.search(self.text):
+            return self.text
+        return "\n".join(loops(self.text))
+
+    @cached_property
+    def calls(self) -> set[str]:
+        return callees(self.text)
+
+    @cached_property
+    def called_names(self) -> set[str]:
+        return {callee.rpartition(".")[2] for callee in self.calls}
+
+    def calls_any(self, functions: frozenset[str] | set[str]) -> bool:
+        return any(name in self.raw for name in functions) and not self.called_names.isdisjoint(functions)
+
+    def possible_modules(self, calls: set[str]) -> list[str]:
+        """The callees that are not plainly functions, classes or a tensor's methods."""
+        return [callee for callee in calls if self._may_be_module(callee)]
+
+    def _may_be_module(self, callee: str) -> bool:
+        owner, _, name = callee.rpartition(".")
+        if name in frameworks.FORWARD_METHODS or callee in ("]", ")", "self"):
+            return True
+        if name in self.file.defined:
+            return False
+        if owner:
+            return owner == "self" or names.is_model(name)
+        return name not in _PYTHON_NAMES and (name not in self.file.imported or names.is_model(name))
+
+    def runs_model(self, calls: set[str]) -> bool:
+        """Whether one of `calls` goes by a model's name, here or in a helper of the same file."""
+        return self._names_model(calls) or any(each.names_model for each in self.helpers(calls))
+
+    @cached_property
+    def names_model(self) -> bool:
+        return self._names_model(self.calls)
+
+    def _names_model(self, calls: set[str]) -> bool:
+        named = {each for each in calls if each == "self" or each.endswith(".forward") or _is_model_call(each)}
+        return bool(self.possible_modules(named))
+
+    def helpers(self, calls: set[str]) -> list[Sketch]:
+        """The file's other functions among `calls`."""
+        called = {callee.rpartition(".")[2] for callee in calls}
+        return [each for name in called for each in self.file.named(name) if each is not self]
+
+
+def sketch_of(file: File) -> FileSketch:
+    if file.sketch is None:
+        file.sketch = FileSketch(file)
+    return file.sketch
+
+
+@lru_cache(maxsize=16384)
+def _is_model_call(callee: str) -> bool:
+    return names.is_model(callee.rpartition(".")[2])
+
+
+def loops(text: str) -> list[str]:
+    """The outermost `for` and `while` statements."""
+    return [found.group() for found in _LOOP.finditer(text)]
+
+
+def callees(text: str) -> set[str]:
+    return {found[::-1] for found in set(_CALL_REVERSED.findall(text[::-1]))}

@@ -1,0 +1,111 @@
+"""Which calls are worth following. A call that is not followed counts as unseen code, which can only silence a rule."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from torchlint.analysis.definitions import Code
+from torchlint.analysis.sketch import sketch_of
+from torchlint.analysis.tables import names
+from torchlint.analysis.values import Arguments, Choice, Data, Function, Instance, Layer, Mark, Value
+
+if TYPE_CHECKING:
+    from torchlint.analysis.walk.walker import Walker
+
+_SHORT_FUNCTION = 400
+_LONG_SETUP = 5000
+_SWITCHES = ("grad_enabled", "volatile", "return torch.no_grad", "return torch.inference_mode")
+_MODULE_STATE = ("requires_grad", ".eval()", ".train(", "register_forward", "_hook(", "detach_(")
+_BUILDS = re.compile(r"\bnn\.[A-Z]\w*\(|from_pretrained\(|\bmodels\.\w+\(|create_model\(")
+_IS_OBJECT = re.compile(r"^\s*[\[{(]|\b(?:[A-Z]\w*|torch\.\w+|deque|defaultdict|list|dict|set|deepcopy)\(")
+_BUILDS_OBJECT = re.compile(r"[= ][A-Z]\w*\(")
+
+
+def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
+    code = function.code
+    if code.parent is not None:
+        return True
+    given, frame = arguments.values, walker.frame
+    if frame.is_setup:
+        return _matters_in_setup(walker, code, given)
+    if (function.receiver is not None and function.receiver.suspect) or any(value.suspect for value in given):
+        return True
+    if _trains(walker) and any(getattr(value, "computed", False) for value in given):
+        return True
+    file = sketch_of(code.file)
+    if code.name in file.having("backward(", "autograd.grad("):
+        return True
+    sketch, has_module = file.by_text.get(code.text), any(map(is_module, given))
+    if sketch is None or sketch.runs_model(sketch.calls) or (has_module and sketch.possible_modules(sketch.calls)):
+        return True
+    if walker.forward is not None or (frame.caller is not None and frame.caller.caller is not None):
+        is_own_method = function.receiver is not None and function.receiver is frame.receiver
+        return (walker.forward is not None and is_own_method) or "contextmanager" in code.text
+    if frame.code.file is code.file and len(code.text) < _SHORT_FUNCTION:
+        return True
+    changes_module = (has_module or function.receiver is not None) and _has(code, _MODULE_STATE)
+    return changes_module or _makes_module(code) or "contextmanager" in code.text or _has(code, _SWITCHES)
+
+
+def _matters_in_setup(walker: Walker, code: Code, given: list[Value]) -> bool:
+    if code.name == "__init__":
+        return True
+    caller = walker.frame.caller
+    is_nested = caller is not None and caller.is_setup and walker.frame.code.name != "__init__"
+    if is_nested or len(code.text) > _LONG_SETUP:
+        return False
+    return _makes_module(code) or (_has(code, _MODULE_STATE) and (bool(code.owner) or any(map(is_module, given))))
+
+
+def _trains(walker: Walker) -> bool:
+    return "backward(" in walker.frame.code.text or "backward(" in walker.trace.root.code.text
+
+
+def _has(code: Code, words: tuple[str, ...]) -> bool:
+    return any(word in code.text for word in words)
+
+
+def is_module(value: Value) -> bool:
+    if type(value) is Choice:
+        return any(map(is_module, value.options))
+    if type(value) is Instance:
+        return value.lineage.is_module
+    return isinstance(value, Layer | Function) or (type(value) is Data and value.has(Mark.MODULE))
+
+
+def _makes_module(code: Code) -> bool:
+    if "return" not in code.text and code.owner is None:
+        return False
+    return bool(_BUILDS.search(code.text)) or (
+        names.is_about_models(code.name) and bool(_BUILDS_OBJECT.search(code.text))
+    )
+
+
+@lru_cache(maxsize=1024)
+def _assignments(name: str) -> re.Pattern[str]:
+    label = re.escape(name)
+    return re.compile(rf"self\.{label}\b[\w., \t:\[\]|]*=(?!=)(.*)|register_\w+\(\s*['\"]{label}['\"](.*)")
+
+
+@lru_cache(maxsize=1024)
+def _freezes(name: str) -> re.Pattern[str]:
+    return re.compile(rf"self\.{re.escape(name)}\b.*(?:requires_grad|parameters\(\).*\n.*requires_grad)")
+
+
+def setters(owner: Instance, name: str, reader: Code) -> list[Code]:
+    """The methods that say something worth knowing about an attribute, `__init__` first."""
+    is_used_as_object = names.is_model(name) or f"self.{name}(" in reader.text
+    found = []
+    for cls in owner.lineage.classes:
+        for method in cls.all_methods if name in cls.file.text else ():
+            text = method.text
+            if name not in text or ".backward(" in text:
+                continue
+            values = ["".join(groups) for groups in _assignments(name).findall(text)]
+            is_built = any(is_used_as_object or _IS_OBJECT.search(value) for value in values)
+            is_initial = method.name == "__init__" or is_used_as_object or len(text) < _SHORT_FUNCTION
+            if (is_built and is_initial) or (is_used_as_object and _freezes(name).search(text)):
+                found.append(method)
+    return sorted(found, key=lambda method: method.name != "__init__")
