@@ -188,6 +188,8 @@ class Store(Fact):
     since: Loops
     key: Value | None = None
     slot: Slot | None = None
+    # What `holder[-1]` gave right afterwards: the value itself, which bypasses `stored`.
+    read_back: list[Value] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -269,7 +271,9 @@ class Keeper:
 class Use(NamedTuple):
     usage: Usage
     serial: int
-    detail: Backward | Frame | Keeper | Forward | None = None
+    detail: Backward | Frame | Keeper | Forward | None
+    # In a module's own code, which is trusted as far as that of a module out of sight.
+    is_internal: bool
 
 
 F = TypeVar("F", bound=Fact)

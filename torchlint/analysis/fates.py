@@ -23,7 +23,10 @@ class Fate:
 
     def note(self, use: Use) -> None:
         detail = use.detail
-        if use.usage is Usage.PASSED and type(detail) is Forward and graphs.is_module(detail):
+        if use.usage is Usage.PASSED and (use.is_internal or (type(detail) is Forward and graphs.is_module(detail))):
+            return
+        if use.is_internal and (use.usage is Usage.ESCAPED or (type(detail) is Keeper and detail.owner is None)):
+            self.usages.add(Usage.PASSED)
             return
         self.usages.add(use.usage)
         if type(detail) is Backward and detail not in self.backwards:

@@ -10,6 +10,9 @@ from torchlint.analysis.facts import Forward, Origin, Source
 from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.values import Constant, Container, Data, Grad, Instance, Kind, Layer, Link, Mark, Value
 
+# Nodes that only pass on the values that come into them.
+_HOLDERS = frozenset({"", "join", "pick", "carried", "entry", "cell", "attribute"})
+
 
 class Certainty(IntEnum):
     NO = 0
@@ -28,7 +31,8 @@ def is_module(forward: Forward) -> Certainty:
         return Certainty.GUESS
     if not file.uses_torch or file.has_rival or module.maker:
         return Certainty.NO
-    return Certainty.GUESS if names.is_model(forward.name) or module.has(Mark.MOVED) else Certainty.NO
+    is_named = names.is_model(forward.name) and bool(forward.inputs)
+    return Certainty.GUESS if is_named or module.has(Mark.MOVED) else Certainty.NO
 
 
 def is_submodule(value: Value) -> bool:
@@ -123,9 +127,7 @@ def is_tensor(value: Value) -> bool:
         if _shows_tensor(current):
             proofs += 1
             continue
-        if current.operation not in ("", "join", "carried", "entry", "cell", "attribute") or not (
-            current.inputs or current.operation == "cell"
-        ):
+        if current.operation not in _HOLDERS or not (current.inputs or current.operation == "cell"):
             return False
         for source, link in current.inputs:
             if link is not Link.SAME and link is not Link.CUT:
@@ -139,7 +141,7 @@ def is_tensor(value: Value) -> bool:
 def _shows_tensor(value: Data) -> bool:
     if Mark.BACKPROPAGATED in value.marks:
         return True
-    if value.operation in ("join", "carried", "entry", "cell", "attribute", ""):
+    if value.operation in _HOLDERS:
         return False
     if value.kind is Kind.TENSOR:
         return True

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import libcst as cst
 
     from torchlint.analysis.definitions import ClassDefinition, Code
-    from torchlint.analysis.facts import Forward, Frame, Loops, Origin, Use
+    from torchlint.analysis.facts import Forward, Frame, Loops, Origin, Store, Use
     from torchlint.analysis.resolver import Lineage, Package
 
 
@@ -166,7 +166,10 @@ ANY_KEY = object()
 class Container(Value):
     """A list, tuple, set, deque or dict. Values under keys that are not known go under `ANY_KEY`."""
 
-    __slots__ = ("aliases", "blurred", "bound", "cells", "default", "kind", "length", "names", "shuffled", "spill")
+    __slots__ = (
+        *("aliases", "blurred", "bound", "cells", "default", "kind"),
+        *("length", "names", "newest", "shuffled", "spill", "written_at", "yielded_in"),
+    )
 
     def __init__(self, kind: str, length: int | None = None) -> None:
         super().__init__()
@@ -180,6 +183,10 @@ class Container(Value):
         # Whatever else may be in it, put there by code that was not followed.
         self.spill: Data | None = None
         self.shuffled = False
+        # The last append, until anything else is put in.
+        self.newest: Store | None = None
+        self.written_at = 0
+        self.yielded_in: Loops = ()
         # Its entries have been overwritten, so what it once held proves nothing.
         self.blurred = False
 
@@ -241,7 +248,7 @@ class Instance(Value):
 
 
 class Function(Value):
-    __slots__ = ("bound", "closure", "code", "receiver")
+    __slots__ = ("bound", "closure", "code", "grad", "receiver")
 
     def __init__(
         self, code: Code, closure: Frame | None = None, receiver: Value | None = None, bound: Arguments | None = None
@@ -251,6 +258,8 @@ class Function(Value):
         self.closure = closure
         self.receiver = receiver
         self.bound = bound
+        # The mode that a switch has wrapped it in: `torch.no_grad()(function)`.
+        self.grad: Grad | None = None
 
 
 class Class(Value):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
 
-from torchlint.analysis import syntax
+from torchlint.analysis import graphs, syntax
 from torchlint.analysis.facts import Frame
-from torchlint.analysis.values import Container
+from torchlint.analysis.values import Container, Data, Kind, Link, Mark, Value
 from torchlint.findings import Edit
 from torchlint.fixes.editor import Editor
 
 # Detaching before these spares the graph node that they would add, and is how people write it.
 _COPIES = frozenset({"cpu", "clone", "to", "float"})
+_OTHER_DICTS = r"\b(?:defaultdict|OrderedDict|Counter)\("
 
 
 def parts(frame: Frame, node: cst.BaseExpression, total: cst.BaseExpression | None) -> Iterator[cst.BaseExpression]:
@@ -56,3 +58,69 @@ def edits(editor: Editor, node: cst.BaseExpression) -> list[Edit]:
             break
         node = node.func.value
     return editor.append_call(node, "detach()")
+
+
+def rewrite(
+    editor: Editor, node: cst.BaseExpression, values: list[Value], stored_at: int
+) -> tuple[list[Edit], bool] | None:
+    """Edits that detach whatever `node` holds in any of `values`, and whether they are proven to fit it."""
+    if all(map(graphs.is_tensor, values)):
+        return edits(editor, node), True
+    if all(type(value) is Container for value in values):
+        return _entries(editor, node, [value for value in values if type(value) is Container], stored_at)
+    if not all(isinstance(value, Data) for value in values):
+        return None
+    if not any(map(_may_be_plain, values)):
+        return edits(editor, node), False
+    named = editor.name_for("torch.is_tensor")
+    if named is None or syntax.dotted(node) is None:
+        return None
+    text = editor.source(node)
+    checked = f"{text}.detach() if {named[0]}({text}) else {text}"
+    is_operand = isinstance(editor.unit.parents[node], cst.BaseExpression) and not node.lpar
+    holds_others = any(type(source) is Container for value in values for source in _alternatives(value))
+    return (
+        None if holds_others else ([*named[1], editor.replace(node, f"({checked})" if is_operand else checked)], True)
+    )
+
+
+def _alternatives(value: Value) -> set[Value]:
+    pending, found = [value], {value}
+    while pending:
+        fresh = {source for source, link in pending.pop().inputs if link is Link.SAME} - found
+        found |= fresh
+        pending.extend(each for each in fresh if type(each) is Data)
+    return found
+
+
+def _may_be_plain(value: Value) -> bool:
+    """Whether on some path it is a number, None or a container."""
+    return any(not isinstance(each, Data) or each.kind is Kind.PLAIN for each in _alternatives(value))
+
+
+def _entries(
+    editor: Editor, node: cst.BaseExpression, holders: list[Container], stored_at: int
+) -> tuple[list[Edit], bool] | None:
+    """Store a copy of a flat dict, list or tuple, with its tensors detached."""
+    kinds = {holder.kind for holder in holders}
+    contents = [value for holder in holders for value in holder.contents]
+    is_flat = all(isinstance(value, Data) for value in contents)
+    if len(kinds) > 1 or not is_flat or any(holder.names or holder.has(Mark.ENTRIES) for holder in holders):
+        return None
+    item, imports = editor.fresh_name("value"), list[Edit]()
+    detached = f"{item}.detach()"
+    if not all(map(graphs.is_tensor, contents)) or any(holder.spill for holder in holders):
+        if (named := editor.name_for("torch.is_tensor")) is None:
+            return None
+        detached, imports = f"{detached} if {named[0]}({item}) else {item}", named[1]
+    source, key = editor.source(node), editor.fresh_name("key")
+    forms = {
+        "dict": f"{{{key}: {detached} for {key}, {item} in {source}.items()}}",
+        "list": f"[{detached} for {item} in {source}]",
+        "tuple": f"tuple({detached} for {item} in {source})",
+    }
+    if (text := forms.get(kinds.pop())) is None or not isinstance(node, cst.Name | cst.Attribute | cst.Call):
+        return None
+    # The copy would miss what is written to the original afterwards, and is no `defaultdict`.
+    is_final = all(holder.written_at <= stored_at for holder in holders) and not re.search(_OTHER_DICTS, editor.text)
+    return [*imports, editor.replace(node, text)], is_final

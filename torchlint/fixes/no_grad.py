@@ -108,8 +108,16 @@ def _hoist(editor: Editor, site: cst.CSTNode, switch: str, is_free: Callable[[cs
     if any(isinstance(each, lazy) for each in around_site[: around_site.index(line)]):
         return None
     start = editor.span(site).start
-    if any(isinstance(each, cst.Call | cst.NamedExpr) and editor.span(each).end <= start for each in syntax.walk(line)):
+    earlier = [each for each in syntax.walk(line) if type(each) is cst.Call and editor.span(each).end <= start]
+    earlier = [each for each in earlier if not any(outer in earlier for outer in unit.ancestors(each))]
+    is_conditional = any(isinstance(each, (*lazy, cst.NamedExpr)) for each in syntax.walk(line))
+    if len(earlier) > 1 or (earlier and is_conditional):
         return None
-    name = editor.fresh_name(f"{syntax.last_name(site).strip('_') or 'model'}_output")
-    statement = editor.insert_before(line, f"with {switch}:", f"{editor.step}{name} = {editor.source(site)}")
-    return [statement, editor.replace(site, name)]
+    lines, edits = list[str](), list[Edit]()
+    for call in (*earlier, site):
+        name = editor.fresh_name(f"{syntax.last_name(call).strip('_') or 'model'}_output")
+        name = f"other_{name}" if any(name == edit.replacement for edit in edits) else name
+        assignment = f"{name} = {editor.source(call)}"
+        lines += [f"with {switch}:", editor.step + assignment] if call is site else [assignment]
+        edits.append(editor.replace(call, name))
+    return [editor.insert_before(line, *lines), *edits]

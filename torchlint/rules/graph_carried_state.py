@@ -53,17 +53,18 @@ tensor or a tuple of them, is not known.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import Backward, Carried, Frame, Loop, Slot, Usage
+from torchlint.analysis.facts import Backward, Carried, Frame, Loop, Slot, UnseenCall, Usage
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.unit import Unit
-from torchlint.analysis.values import Constant, Container, Data, Link, Mark, Value
+from torchlint.analysis.values import Constant, Container, Data, Instance, Link, Mark, Value
 from torchlint.findings import Finding, Fix
 from torchlint.fixes.editor import Editor
 from torchlint.rules.shared import screens
@@ -115,6 +116,18 @@ def _carries(context: Context, is_lenient: bool = False) -> Iterator[Carry]:
                 yield Carry(context, loop, slot, state, read)
 
 
+def _has_reset_method(context: Context, loop: Loop, slot: Slot) -> bool:
+    """Whether a method that assigns the state may be called in the loop, in a way that was not followed."""
+    owner, name = slot
+    if type(owner) is not Instance:
+        return False
+    methods = (method for cls in owner.lineage.classes for method in cls.all_methods)
+    setters = {method.name for method in methods if re.search(rf"self\.{name}\b.*(?:=|detach_)", method.text)}
+    called = {call.name for call in context.trace.during(UnseenCall, loop.extent)}
+    resets = setters - {"__init__", "forward"}
+    return bool(resets & called) or (bool(resets) and any("reset" in each or "detach" in each for each in called))
+
+
 def _is_recurrent(state: Carried) -> bool:
     """Whether the next state is computed from this one, by something that builds a graph."""
     following = [value for value in state.next if value.suspect]
@@ -156,6 +169,7 @@ def _spans_backward(context: Context, loop: Loop, state: Carried, is_lenient: bo
         backward
         for backward in trace.during(Backward, loop.extent)
         if backward.loops[-1] is loop and len(backward.guards) <= len(loop.guards) and not backward.creates_graph
+        if syntax.last_name(backward.node) != "grad"
     ]
     if not each_time or _is_cut_on_entry(state.head) or any(_is_reset(value, state, loop) for value in state.next):
         return False

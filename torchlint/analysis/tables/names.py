@@ -34,6 +34,8 @@ def is_model(name: str) -> bool:
     while len(found) > 1 and _qualifier(found[-1]):
         found = found[:-1]
     makers = ("get", "load", "build", "create", "make", "init", "train", "test", "save", "run", "eval", "evaluate")
+    if len(found) > 1 and found[-1] == "generator":  # Mostly Python's kind: `batch_generator`.
+        return False
     return bool(found) and bool(_model_word(found[-1])) and not (len(found) > 1 and found[0] in makers)
 
 

@@ -30,13 +30,25 @@ if TYPE_CHECKING:
 def assign(walker: Walker, node: cst.Assign | cst.AnnAssign) -> None:
     if node.value is None:
         return
-    value = walker.value(node.value)
+    walker.value(node.value)
     for target in syntax.targets(node):
-        previous = own_value(target, node.value)
-        if previous is not None and (old := walker.frame.values.get(previous)) and type(value) is not Constant:
-            _accumulate(walker, target, old, value, node.value, node)
-        else:
-            bind(walker, target, value, node, node.value)
+        for part, source in _pairs(target, node.value):
+            previous, new = own_value(part, source), walker.frame.values[source]
+            if previous is not None and (old := walker.frame.values.get(previous)) and type(new) is not Constant:
+                _accumulate(walker, part, old, new, source, node)
+            else:
+                bind(walker, part, new, node, source)
+
+
+def _pairs(
+    target: cst.BaseExpression, value: cst.BaseExpression
+) -> list[tuple[cst.BaseExpression, cst.BaseExpression]]:
+    """`a, b = x, y` is two assignments."""
+    if type(target) is cst.Tuple and type(value) is cst.Tuple and len(target.elements) == len(value.elements):
+        pairs = list(zip(target.elements, value.elements, strict=True))
+        if not any(type(each) is cst.StarredElement for pair in pairs for each in pair):
+            return [(left.value, right.value) for left, right in pairs]
+    return [(target, value)]
 
 
 def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.BaseExpression | None:
@@ -98,7 +110,7 @@ def _accumulate(
     if type(target) is cst.Subscript:
         holder = _evaluated(walker, target.value)
         since = containers.since(holder)
-    elif slot is not None and isinstance(slot[0], Value) and len(slot[0].loops) > len(since):
+    elif slot and isinstance(slot[0], Value) and (type(slot[0]) is Container or len(slot[0].loops) > len(since)):
         since = slot[0].loops
     if isinstance(new, Data):
         new.since = since
@@ -217,16 +229,34 @@ def collect(
     node: cst.CSTNode,
 ) -> None:
     """Add `value` to a list, a set or something that looks like one."""
-    stored = containers.tap(walker, value)
+    stored, store = containers.tap(walker, value), None
     if source is not None:
         since = containers.since(holder)
-        walker.record(Store(Storing.COLLECT, target, source, holder, stored, since, None, _slot(walker, target)), node)
+        store = Store(Storing.COLLECT, target, source, holder, stored, since, None, _slot(walker, target))
+        walker.record(store, node)
     if type(holder) is Container:
         for each in (holder, *holder.aliases):
             each.length = None
         containers.put(walker, holder, ANY_KEY, stored)
+        holder.newest = store if syntax.last_name(node) == "append" else None
     else:
         _into_unknown(walker, holder, stored)
+
+
+def update(walker: Walker, holder: Container, entries: cst.Dict, node: cst.Call) -> None:
+    """`holder.update({key: value})`."""
+    target = node.func.value if type(node.func) is cst.Attribute else None
+    for entry in entries.elements:
+        value = walker.frame.values[entry.value]
+        if type(entry) is not cst.DictElement:
+            containers.absorb(walker, holder, value)
+            continue
+        key, stored = walker.frame.values[entry.key], containers.tap(walker, value)
+        since = containers.since(holder)
+        walker.record(
+            Store(Storing.INDEX, target, entry.value, holder, stored, since, key, _slot(walker, target)), node
+        )
+        _set_item(walker, holder, key, stored, node)
 
 
 def empty(walker: Walker, holder: Value, node: cst.CSTNode) -> None:

@@ -79,7 +79,8 @@ def _of_instance(walker: Walker, owner: Instance, name: str, node: cst.CSTNode) 
         if name == "training":
             return walker.plain()
     value = current(walker, owner, name)
-    if type(value) is Data and value.kind is not Kind.UNKNOWN and _is_left_from_training(walker, owner, name):
+    is_state = type(value) is Data and (value.kind is not Kind.UNKNOWN or value.suspect)
+    if type(value) is Data and is_state and _is_left_from_training(walker, owner, name):
         return walker.derive([value], Link.CUT, value.kind)
     if isinstance(value, Data | Container):
         walker.record(Read(owner, name, value), node)

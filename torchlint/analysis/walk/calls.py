@@ -9,7 +9,8 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.analysis.definitions import ClassDefinition, Code
 from torchlint.analysis.facts import Forward, Frame, Source, UnseenCall, Usage
-from torchlint.analysis.tables import frameworks, names
+from torchlint.analysis.resolver import Target
+from torchlint.analysis.tables import frameworks, names, torch_api
 from torchlint.analysis.values import (
     ANY_KEY,
     Arguments,
@@ -111,8 +112,9 @@ def call(walker: Walker, callee: Value, arguments: Arguments, node: cst.CSTNode)
     if type(callee) is Record:
         return _record(walker, callee.names, arguments)
     if type(callee) is Switch and arguments.values and type(wrapped := arguments.values[0]) is Function:
-        walker.use(wrapped, Usage.ESCAPED)
-        return walker.unknown()
+        switched = walker.new(Function(wrapped.code, wrapped.closure, wrapped.receiver, wrapped.bound))
+        switched.grad = callee.grad
+        return switched
     if callee.has(Mark.METRIC) or (isinstance(callee, Data) and tensors.is_plain(callee)):
         return tensors.consume(walker, arguments.values, kind=Kind.UNKNOWN)
     return modules.forward(walker, callee, arguments, node)
@@ -240,8 +242,9 @@ def enter(walker: Walker, function: Function, arguments: Arguments | None, node:
         receiver = [function.receiver] if function.receiver else []
         positional = [*receiver, *bound.positional, *arguments.positional]
         _bind_arguments(walker, Arguments(positional, bound.keywords | arguments.keywords, arguments.spread))
+    grad, walker.grad = walker.grad, function.grad or walker.grad
     result = run_body(walker, frame)
-    walker.frame = caller
+    walker.frame, walker.grad = caller, grad if function.grad else walker.grad
     return result
 
 
@@ -391,13 +394,29 @@ def _result(walker: Walker, frame: Frame, exits: control.Exits) -> Value:
     if exits.yields and "contextmanager" in frame.code.decorator_names:
         return walker.new(Switch(exits.grad_at_yield if exits.grad_at_yield is not frame.grad else None))
     if exits.yields:
-        result: Value = containers.many(walker, containers.join(walker, exits.yields))
+        generator = containers.many(walker, containers.join(walker, exits.yields))
+        generator.yielded_in = exits.yielded_in
+        result: Value = generator
     else:
         result = containers.join(walker, exits.values) if exits.values else walker.unknown()
     walker.use(result, Usage.RETURNED, frame)
     if frame.is_speculative:
         walker.use(result, Usage.ESCAPED)
+    if any(_differentiates(walker, frame.code, decorator) for decorator in frame.code.decorators):
+        walker.use(result, Usage.INSPECTED)
     return result
+
+
+def _source_of(target: Target | None) -> str:
+    if isinstance(target, ClassDefinition):
+        return "".join(method.text for method in target.all_methods)
+    return target.text if isinstance(target, Code) else ""
+
+
+def _differentiates(walker: Walker, code: Code, decorator: cst.BaseExpression) -> bool:
+    node = decorator.func if type(decorator) is cst.Call else decorator
+    source = _source_of(walker.resolver.expression(code.file, node))
+    return "backward" in source or "autograd" in source or syntax.last_name(node) in torch_api.TRANSFORMS
 
 
 def _decorated_mode(walker: Walker, code: Code) -> Grad | None:
@@ -416,8 +435,7 @@ def _decorated_mode(walker: Walker, code: Code) -> Grad | None:
             if type(switch) is Switch and switch.grad is not None:
                 return switch.grad
         elif isinstance(target, Code | ClassDefinition):
-            texts = [target.text] if isinstance(target, Code) else [method.text for method in target.all_methods]
-            if any(word in text for text in texts for word in ("no_grad", "inference_mode", "set_grad_enabled")):
+            if any(word in _source_of(target) for word in ("no_grad", "inference_mode", "set_grad_enabled")):
                 return Grad.UNSURE
         elif names.may_switch_grad(syntax.last_name(node)):
             return Grad.UNSURE
@@ -481,6 +499,9 @@ def _hand_over(
         if type(value) is Function:
             if value.closure is not None or value.code.file is walker.trace.root.code.file:
                 speculate(walker, value, node)
+        elif type(value) is Switch:
+            if value.grad is not None and walker.grad is not Grad.OFF:  # `stack.enter_context(torch.no_grad())`
+                walker.grad = Grad.UNSURE
         elif type(value) is not Constant:
             walker.use(value, usage, detail)
             if names.is_freezing(name):

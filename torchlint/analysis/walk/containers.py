@@ -57,7 +57,7 @@ def put(state: State, container: Container, key: object, value: Value) -> None:
     reached = [container]
     for each in reached:
         reached.extend(alias for alias in each.aliases if alias not in reached)
-        cell = _cell(state, each, key)
+        cell, each.newest, each.written_at = _cell(state, each, key), None, state.trace.clock
         cell.values.append(value)
         state.link(value, cell.node, Link.SAME)
         # Reads that came earlier in a loop see this too.
@@ -239,7 +239,7 @@ def join(state: State, values: Sequence[Value], depth: int = 0) -> Value:
 
 
 def _blend(state: State, values: list[Value]) -> Data:
-    kinds = {value.kind if isinstance(value, Data) else Kind.UNKNOWN for value in values}
+    kinds = {value.kind if isinstance(value, Data) else Kind.UNKNOWN for value in values if not _is_none(value)}
     result = state.derive(values, Link.SAME, kinds.pop() if len(kinds) == 1 else Kind.UNKNOWN, "join")
     result.since = min((since(value) for value in values), key=len)
     real = {id(value.identity): value for value in values if type(value) is not Constant}
@@ -249,6 +249,10 @@ def _blend(state: State, values: list[Value]) -> Data:
         if type(value) is Instance:
             state.use(value, Usage.ESCAPED)
     return result
+
+
+def _is_none(value: Value) -> bool:
+    return type(value) is Constant and value.value is None
 
 
 def since(value: Value) -> Loops:

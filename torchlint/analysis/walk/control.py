@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.facts import Guard, IdleSwitch, Loop
+from torchlint.analysis.facts import Guard, IdleSwitch, Loop, Loops
 from torchlint.analysis.tables import names
 from torchlint.analysis.values import (
     Choice,
@@ -24,7 +24,7 @@ from torchlint.analysis.values import (
     Switch,
     Value,
 )
-from torchlint.analysis.walk import assignments, containers, iteration, scopes
+from torchlint.analysis.walk import assignments, containers, iteration, narrowing, scopes
 from torchlint.analysis.walk.state import Changes
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Exits:
     values: list[Value] = field(default_factory=list)
     yields: list[Value] = field(default_factory=list)
     grad_at_yield: Grad | None = None
+    yielded_in: Loops = ()
 
 
 def either_mode(modes: Sequence[Grad]) -> Grad:
@@ -59,9 +60,11 @@ class Branches:
         self._ends: list[Changes] = []
         self._modes: list[Grad] = []
 
-    def run(self, body: Sequence[cst.CSTNode], guard: Guard | None = None) -> bool:
+    def run(self, body: Sequence[cst.CSTNode], guard: Guard | None = None, known: Sequence[Guard] = ()) -> bool:
         walker, mark, guards = self._walker, self._walker.bindings.mark(), self._walker.guards
         walker.guards = (*guards, guard) if guard else guards
+        for test, holds in known:
+            narrowing.narrow(walker, test, holds)
         alive = walker.block(body)
         self.add(walker.bindings.undo(mark), alive)
         walker.guards = guards
@@ -84,22 +87,29 @@ def truth(value: Value) -> bool | None:
     return bool(value.value) if type(value) is Constant and value.passed else None
 
 
+def decide(walker: Walker, test: cst.BaseExpression) -> bool | None:
+    known = truth(walker.value(test))
+    return narrowing.outcome(walker, test) if known is None else known
+
+
 def run_if(walker: Walker, node: cst.If) -> bool:
     branches, before = Branches(walker), walker.guards
     survivors: list[tuple[Guard, ...]] = []
+    failed: tuple[Guard, ...] = ()
     clause: cst.If | cst.Else | None = node
     while type(clause) is cst.If:
-        known = truth(walker.value(clause.test))
+        known = decide(walker, clause.test)
         guard = Guard(clause.test, True)
-        if known is not False and branches.run(clause.body.body, None if known else guard):
+        if known is not False and branches.run(clause.body.body, None if known else guard, (*failed, guard)):
             survivors.append(walker.guards if known else (*walker.guards, guard))
         if known:
             break
         if known is None:
             walker.guards = (*walker.guards, Guard(clause.test, False))
+            failed = (*failed[-3:], walker.guards[-1])
         clause = clause.orelse
     else:
-        if branches.run(clause.body.body if clause else ()):
+        if branches.run(clause.body.body if clause else (), known=failed):
             survivors.append(walker.guards)
     # After `if done: return`, the rest of the block runs only when `done` is false.
     walker.guards = survivors[0] if len(survivors) == 1 and not _is_plain_check(node) else before
@@ -150,10 +160,15 @@ def looping(walker: Walker, node: cst.CSTNode, iterable: Value | None) -> Iterat
     loop.length = iterable.length if type(iterable) is Container else None
     walker.trace.loops.append(loop)
     outer = walker.loops
-    walker.loops = (*outer, loop)
+    # The iterations of a loop over a generator are those of the generator's own loops.
+    resumed = tuple(each for each in getattr(iterable, "yielded_in", ()) if each not in outer)
+    walker.loops = (*outer, *resumed, loop)
     yield loop
     walker.loops = outer
     loop.end = walker.tick()
+    for each in resumed:
+        each.end = loop.end
+        each.targets += loop.targets
 
 
 def bind_target(walker: Walker, loop: Loop, target: cst.BaseExpression, iterable: Value, node: cst.CSTNode) -> None:

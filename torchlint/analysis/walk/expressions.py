@@ -21,7 +21,17 @@ from torchlint.analysis.values import (
     Switch,
     Value,
 )
-from torchlint.analysis.walk import assignments, attributes, calls, containers, control, iteration, scopes, tensors
+from torchlint.analysis.walk import (
+    assignments,
+    attributes,
+    calls,
+    containers,
+    control,
+    iteration,
+    narrowing,
+    scopes,
+    tensors,
+)
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
@@ -179,11 +189,16 @@ def _comparison(walker: Walker, node: cst.Comparison) -> Value:
 
 
 def _conditional(walker: Walker, node: cst.IfExp) -> Value:
-    known, guards, values = control.truth(walker.value(node.test)), walker.guards, []
+    known, guards, values = control.decide(walker, node.test), walker.guards, []
     for arm, holds in ((node.body, True), (node.orelse, False)):
         if known in (None, holds):
             walker.guards = (*guards, Guard(node.test, holds))
+            mark = walker.bindings.mark()
+            if type(arm) is cst.Name:
+                narrowing.narrow(walker, node.test, holds)
             values.append(walker.value(arm))
+            if type(arm) is cst.Name:
+                walker.bindings.undo(mark)
     walker.guards = guards
     return containers.join(walker, values)
 
@@ -272,6 +287,7 @@ def _yield(walker: Walker, node: cst.Yield) -> Value:
         exits.yields.append(containers.element(walker, walker.value(node.value.item)))
     else:
         exits.yields.append(walker.value(node.value) if node.value else walker.constant(None))
+    exits.yielded_in = walker.loops[len(walker.frame.loops) :]
     exits.grad_at_yield = control.either_mode([exits.grad_at_yield or walker.grad, walker.grad])
     return walker.unknown()
 

@@ -58,6 +58,8 @@ def index(walker: Walker, owner: Value, key: Value | None, node: cst.CSTNode) ->
             result = containers.copy(walker, owner)
             result.length, result.shuffled = None, True
             return result
+        if constant == -1 and (newest := _newest(walker, owner)) is not None:
+            return newest
         if owner.default is not None and not any(type(value) is not Data for value in owner.contents):
             with walker.aside(owner.loops):
                 containers.put(walker, owner, ANY_KEY, walker.call(owner.default, Arguments(), node))
@@ -73,6 +75,17 @@ def index(walker: Walker, owner: Value, key: Value | None, node: cst.CSTNode) ->
         return owner
     found = special(walker, owner, "__getitem__", [key or walker.plain()], node)
     return found or containers.element(walker, owner)
+
+
+def _newest(walker: Walker, owner: Container) -> Value | None:
+    """`history[-1]` right after an append is that value, and not one of the older entries."""
+    store = owner.newest
+    if store is None or store.loops != walker.loops or store.guards != walker.guards[: len(store.guards)]:
+        return None
+    if owner.shuffled or type(store.stored) is not Data or type(given := store.stored.inputs[0][0]) is not Data:
+        return None
+    store.read_back.append(walker.alias(given))
+    return store.read_back[-1]
 
 
 def _of_data(walker: Walker, owner: Data, key: Value | None, constant: object, node: cst.CSTNode) -> Value:

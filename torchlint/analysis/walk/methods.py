@@ -269,7 +269,11 @@ def _of_container(walker: Walker, holder: Container, name: str, arguments: Argum
             assignments.empty(walker, holder, node)
         return containers.join(walker, [containers.get(walker, holder, key), *arguments.positional[1:]])
     if name == "update":
-        _update(walker, holder, arguments)
+        holder.length = None
+        if len(node.args) == 1 and not node.args[0].keyword and type(entries := node.args[0].value) is cst.Dict:
+            assignments.update(walker, holder, entries, node)
+        else:
+            _update(walker, holder, arguments)
         return walker.constant(None)
     if name in ("clear", "remove", "sort", "reverse"):
         assignments.empty(walker, holder, node)
@@ -288,7 +292,6 @@ def _of_container(walker: Walker, holder: Container, name: str, arguments: Argum
 
 
 def _update(walker: Walker, holder: Container, arguments: Arguments) -> None:
-    holder.length = None
     for source in (*arguments.positional, *arguments.spread):
         if type(source) is Container and source.kind == "dict":
             for key in list(source.cells):

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _MAX_MODULE_DEPTH = 3
 _MAX_HOOKS = 8
-_KEEPS_STATE = re.compile(r"self\.\w+(?:\[.*\])?\s*[-+]?=[^=]|self\.\w+\.append")
+_KEPT_ON_SELF = re.compile(r"self\.(\w+)(?:(?:\[.*\])?\s*[-+]?=[^=]|\.append)")
 
 
 def layer(walker: Walker, full_name: str, arguments: Arguments) -> Value:
@@ -166,8 +166,13 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
         result.origin.is_guess = True
     if code is not None and "mask" in code.text and any("Transformer" in c.file.text for c in module.lineage.classes):
         fact.masked = any("nn.Transformer" in method.text for method in module.lineage.classes[0].all_methods)
-    if code is not None and _KEEPS_STATE.search(code.text):  # Such as an auxiliary loss.
-        containers.absorb(walker, module, result)
+    # It may leave something on itself, such as an auxiliary loss.
+    for name in dict.fromkeys(_KEPT_ON_SELF.findall(code.text) if code else ()):
+        before, left = attributes.current(walker, module, name), walker.derive([result], Link.MAYBE)
+        if isinstance(before, Data):
+            attributes.assign(walker, module, name, containers.join(walker, [before, left]), fact.node)
+        else:
+            containers.absorb(walker, before, left)
     return result
 
 

@@ -40,6 +40,8 @@ def call(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode) -> 
             return tensors.consume(walker, arguments.values, Usage.SHOWN if last in _TO_TEXT else Usage.CONSUMED)
         if last in _INERT or last.endswith(("Error", "Exception")):
             return walker.plain()
+        if last in ("locals", "vars", "globals", "eval", "exec") and (last != "vars" or not arguments.values):
+            return _expose_variables(walker)
         name = last
     elif last in ("tqdm", "trange", "track", "progress_bar"):
         name = "range" if last == "trange" else "tqdm"
@@ -47,6 +49,13 @@ def call(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode) -> 
     if handler is None and package == "random":
         return walker.plain()
     return handler(walker, arguments, node) if handler else None
+
+
+def _expose_variables(walker: Walker) -> Value:
+    """Code that reads variables by name may do anything with any of them."""
+    owners = (walker.frame, walker.top_frames.get(walker.frame.code.file))
+    values = [bound.value for (owner, _), bound in walker.bindings.current.items() if owner in owners]
+    return walker.derive([value for value in values if value.suspect], Link.MAYBE)
 
 
 def _first(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
@@ -126,6 +135,7 @@ def _zip(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
     lengths = [length for source in sources if (length := _length(source)) is not None]
     row = containers.make(walker, "tuple", [containers.element(walker, source) for source in sources])
     result = containers.many(walker, row, length=min(lengths, default=None))
+    result.yielded_in = max((getattr(source, "yielded_in", ()) for source in sources), key=len, default=())
     result.marks = frozenset().union(*(source.marks for source in sources if type(source) is Container))
     return result
 
@@ -159,7 +169,7 @@ def _fold(operation: str) -> Handler:
         if any(not isinstance(operand, Data) for operand in operands):
             return containers.join(walker, operands)
         if operation in ("max", "min"):  # Whichever it picks, tensor or number, comes back as it is.
-            return walker.derive(operands, Link.SAME, operation="join")
+            return walker.derive(operands, Link.SAME, operation="pick")
         return tensors.operate(walker, operation, operands, node)
 
     return fold

@@ -25,7 +25,7 @@ _BUILDS_OBJECT = re.compile(r"[= ][A-Z]\w*\(")
 
 def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
     code = function.code
-    if code.parent is not None:
+    if code.parent is not None or function.grad is not None:
         return True
     given, frame = arguments.values, walker.frame
     if frame.is_setup:

@@ -47,6 +47,8 @@ def read(walker: Walker, slot: Slot) -> Value | None:
 
 def _may_change(loop: Loop, slot: Slot) -> bool:
     owner, name = slot
+    if loop.end:  # A generator's loop, resumed by its consumer's.
+        return False
     if type(owner) is not Frame:
         return True
     return (owner is loop.frame and name in loop.assigned) or name in owner.code.file.shared_names

@@ -130,7 +130,7 @@ class State:
         return result
 
     def use(self, value: Value, usage: Usage, detail: Backward | Frame | Keeper | Forward | None = None) -> None:
-        value.uses.append(Use(usage, self.trace.clock, detail))
+        value.uses.append(Use(usage, self.trace.clock, detail, self.forward is not None))
 
     def record(self, fact: F, node: cst.CSTNode) -> F:
         fact.serial = self.tick()

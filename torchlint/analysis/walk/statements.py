@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import libcst as cst
 
 from torchlint.analysis.definitions import imports_of
-from torchlint.analysis.facts import IdleSwitch
+from torchlint.analysis.facts import IdleSwitch, Usage
 from torchlint.analysis.values import Class, Data, Foreign, Function, Grad, Link, Switch
 from torchlint.analysis.walk import assignments, control, foreign, scopes
 
@@ -50,6 +50,9 @@ def _return(walker: Walker, node: cst.Return) -> bool:
 
 
 def _raise(walker: Walker, node: cst.Raise) -> bool:
+    for arg in node.exc.args if type(node.exc) is cst.Call else ():
+        if not isinstance(arg.value, cst.BaseString):
+            walker.use(walker.value(arg.value), Usage.ESCAPED)
     return False
 
 

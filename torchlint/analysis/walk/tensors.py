@@ -91,15 +91,16 @@ def mutate(walker: Walker, tensor: Value, value: Value, link: Link) -> None:
 def attribute(walker: Walker, owner: Data, name: str) -> Value | None:
     if name in torch_api.METADATA_ATTRIBUTES:
         return walker.plain()
-    if name in torch_api.AUTOGRAD_ATTRIBUTES:
+    if name in torch_api.AUTOGRAD_ATTRIBUTES or name == "backward":
         if not owner.has(Mark.PARAMETER):
             walker.use(owner, Usage.INSPECTED)
-        return walker.new(Data(Kind.TENSOR if name == "grad" else Kind.PLAIN))
+        return walker.new(Data(Kind.TENSOR if name == "grad" else Kind.UNKNOWN))
     is_tensor = owner.kind is Kind.TENSOR or owner.operation in OPERATIONS
     if name == "data" and (is_tensor or owner.computed):
         # On a `PackedSequence`, `.data` is the tensor, graph and all.
         walker.use(owner, Usage.CONSUMED)
-        is_cut = is_tensor and owner.operation != "sequence"
+        is_output = owner.origin is not None or owner.operation in ("activation", "forward", "sequence")
+        is_cut = (is_tensor or is_output) and not (is_output and "pack" in walker.frame.code.file.text)
         return walker.derive([owner], Link.CUT if is_cut else Link.MAYBE, Kind.TENSOR, "cut")
     is_view = name in torch_api.VIEW_ATTRIBUTES and (is_tensor or owner.computed)
     if is_view or (name in torch_api.DISTRIBUTION_ATTRIBUTES and owner.operation == "distribution"):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Store, common_loops
+from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Store, Storing, common_loops
 from torchlint.analysis.fates import Fate, fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names, torch_api
@@ -37,7 +37,13 @@ class Repetition:
     @property
     def is_summed(self) -> bool:
         """Whether what is stored only ever gets to backward as part of a weighted sum."""
-        return bool(self.fate.backwards) and all(map(self._is_linear, self.path()))
+        path = self.path()
+        operations = {value.operation for value in path}
+        is_added = (
+            self.store.how is Storing.ACCUMULATE or operations & {"sum", "mean"} or operations >= {"add", "carried"}
+        )
+        is_sorted = any(type(value) is Container and value.shuffled for value in self.fate.reached)
+        return bool(self.fate.backwards and is_added) and not is_sorted and all(map(self._is_linear, path))
 
     def path(self) -> list[Data]:
         """The values between the store and the backward."""

@@ -231,7 +231,9 @@ def _judge(unit: Unit, leaks: list[Leak]) -> Finding | None:
 def _is_waste_without_backward(unit: Unit, leak: Leak) -> bool:
     """No backward is in sight: the store is a layer's running statistic, or the whole graph is of no use."""
     store = leak.store
-    if any(frame.code.name == "forward" for frame in store.frame.stack()) and leak.loop.frame is not store.frame:
+    if any(frame.code.name == "forward" for frame in store.frame.stack()) and not (
+        leak.loop.node and leak.loop.frame is store.frame
+    ):
         return True
     fate = fate_of(origin.value for origin in leak.graph.origins)
     if leak.loop.node is None or leak.context.frame in _fate(store).returned_from:
@@ -252,7 +254,11 @@ def _expressions(leak: Leak) -> list[cst.BaseExpression]:
     store, frame, node = leak.store, leak.context.frame, leak.node
     if leak.is_direct:
         total = own_value(store.target, store.source) if store.target and type(node) is not cst.AugAssign else None
-        sources = [arg.value for arg in node.args] if type(node) is cst.Call else [store.source]
+        sources = (
+            [arg.value for arg in node.args]
+            if store.how is Storing.ACCUMULATE and type(node) is cst.Call
+            else [store.source]
+        )
         found = [part for source in sources for part in detach.parts(frame, source, total)]
     else:
         given = [arg.value for arg in node.args] if type(node) is cst.Call else []
@@ -279,6 +285,8 @@ def _report(unit: Unit, leak: Leak, is_safe: bool) -> Finding | None:
     remedy = f"use {what[:-1]}.detach()`" if is_one and is_atom else "`.detach()` the tensors before they are stored"
     if not leak.is_direct and fix is None:
         remedy = f"`.detach()` it where {holder} stores it"
+    elif any(_needs_newest(unit, each, leak) for each in unit.everywhere):
+        remedy = "call backward on the value itself, and store it detached"
     node = leak.node if leak.is_direct and store.target else unit.statement(leak.node)
     if isinstance(node, cst.BaseCompoundStatement | cst.Lambda):
         node = leak.node
@@ -288,22 +296,32 @@ def _report(unit: Unit, leak: Leak, is_safe: bool) -> Finding | None:
 def _fix(unit: Unit, leak: Leak, parts: list[cst.BaseExpression], is_safe: bool) -> Fix | None:
     if not leak.is_direct and any(_callee_needs(unit, each, leak, parts) for each in unit.everywhere):
         return None
-    if leak.is_direct and _is_unpacked(leak):
+    if leak.is_direct and (_is_unpacked(leak) or any(_needs_newest(unit, each, leak) for each in unit.everywhere)):
         return None
     editor, edits = Editor(unit), []
     for part in parts:
         values = [each.frame.values[part] for each in unit.everywhere if part in each.frame.values]
-        if any(not isinstance(value, Data) for value in values):
+        found = detach.rewrite(editor, part, values, leak.store.serial)
+        if found is None:
             return None
-        is_safe = is_safe and all(map(graphs.is_tensor, values))
-        edits.extend(detach.edits(editor, part))
-    return Fix("Add `.detach()`", tuple(edits), is_safe)
+        edits.extend(found[0])
+        is_safe = is_safe and found[1]
+    return Fix("Add `.detach()`", tuple(dict.fromkeys(edits)), is_safe)
+
+
+def _needs_newest(unit: Unit, context: Context, leak: Leak) -> bool:
+    """Whether a backward takes the newest entry out of the holder again."""
+    read_back = [value for store in _stores_at(context, leak) for value in store.read_back]
+    return unit.needs.of_values(context, read_back) > Need.NONE
 
 
 def _is_unpacked(leak: Leak) -> bool:
     """`a[i], b = f()` and `a[i] = b = f()` store a value that other names get too."""
     node = leak.node
-    return type(node) is cst.Assign and (len(node.targets) > 1 or node.targets[0].target is not leak.store.target)
+    if type(node) is not cst.Assign:
+        return False
+    is_whole = leak.store.source is node.value
+    return len(node.targets) > 1 or (is_whole and node.targets[0].target is not leak.store.target)
 
 
 def _callee_needs(unit: Unit, context: Context, leak: Leak, parts: list[cst.BaseExpression]) -> bool:
