@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import os
 import re
-import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,8 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.analysis.parsing import Deferred, Outline, Piece
 from torchlint.analysis.tables import frameworks
+from torchlint.source.errors import ParseError
+from torchlint.source.syntax import parse
 
 if TYPE_CHECKING:
     from torchlint.analysis.sketch import FileSketch
@@ -318,10 +319,8 @@ def neighbour(path: str, text: str) -> File | None:
     if (path, text) in _recent:
         return _remember(path, text, _recent[path, text])
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        tree = parse(text)
+    except ParseError:
         return _remember(path, text, None)
     return _remember(path, text, File(path, text, tree))
 

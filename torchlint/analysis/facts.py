@@ -226,6 +226,8 @@ class UnseenCall(Fact):
     arguments: list[Value]
     result: Data
     code: Code | None = None
+    # The object whose attribute was called, where its class has no such method.
+    owner: Value | None = None
 
 
 @dataclass(eq=False)

@@ -17,6 +17,8 @@ class Fate:
     returned_from: set[Frame] = field(default_factory=set)
     keepers: list[Keeper] = field(default_factory=list)
     reached: set[Value] = field(default_factory=set)
+    # A module's own code hands it to something unseen.
+    is_doubtful: bool = False
 
     def __contains__(self, usage: Usage) -> bool:
         return usage in self.usages
@@ -26,7 +28,7 @@ class Fate:
         if use.usage is Usage.PASSED and (use.is_internal or (type(detail) is Forward and graphs.is_module(detail))):
             return
         if use.is_internal and (use.usage is Usage.ESCAPED or (type(detail) is Keeper and detail.owner is None)):
-            self.usages.add(Usage.PASSED)
+            self.is_doubtful = True
             return
         self.usages.add(use.usage)
         if type(detail) is Backward and detail not in self.backwards:

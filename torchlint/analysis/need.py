@@ -28,7 +28,7 @@ def local_need(fate: Fate) -> Need:
         return Need.CERTAIN
     if Usage.ESCAPED in fate:
         return Need.POSSIBLE
-    return Need.UNLIKELY if Usage.PASSED in fate else Need.NONE
+    return Need.UNLIKELY if Usage.PASSED in fate or fate.is_doubtful else Need.NONE
 
 
 def is_handler(code: Code) -> bool:

@@ -12,7 +12,7 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.analysis.definitions import Code, File, is_test_text
 from torchlint.analysis.facts import Frame, Trace, UnseenCall
-from torchlint.analysis.resolver import Resolver
+from torchlint.analysis.resolver import Lineage, Resolver
 from torchlint.analysis.values import Function, Grad, Instance, Value
 from torchlint.analysis.walk.walker import Walker
 from torchlint.source.project import Project
@@ -136,10 +136,8 @@ class Program:
         for call in context.trace.during(UnseenCall, context.frame.extent):
             if call.code is code:
                 yield call.grad, call.result, True
-            elif lineage and call.name == code.name and call.receiver is not None:
-                receiver = call.receiver
-                if type(receiver) is not Instance or receiver.lineage.classes[0] in lineage.classes:
-                    yield call.grad, call.result, False
+            elif lineage and call.name == code.name and _may_be_of(call.receiver or call.owner, lineage):
+                yield call.grad, call.result, False
         for frame in context.frame.descendants() if lineage else ():
             is_overridden = lineage and frame.code.name == code.name and frame.code.owner in lineage.classes[1:]
             may_be_subclass = type(frame.receiver) is Instance and not frame.receiver.loops
@@ -186,6 +184,10 @@ class Program:
         here = near.path or ""
         others = (path for path in paths if path != here)
         return sorted(others, key=lambda path: (-len(os.path.commonpath([path, here or path])), path))
+
+
+def _may_be_of(receiver: Value | None, lineage: Lineage) -> bool:
+    return receiver.lineage.classes[0] in lineage.classes if type(receiver) is Instance else receiver is not None
 
 
 def _activations(context: Context, code: Code) -> list[Context]:

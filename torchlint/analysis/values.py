@@ -33,7 +33,7 @@ class Kind(Enum):
 class Grad(Enum):
     ON = auto()
     OFF = auto()
-    DEPENDS = auto()  # On in some runs: `set_grad_enabled(training)`.
+    DEPENDS = auto()  # On in some runs, or on purpose: `set_grad_enabled(training)`, `enable_grad()`.
     UNSURE = auto()  # Possibly off in every run, or meant to be.
 
 

@@ -110,9 +110,9 @@ def _carries(context: Context, is_lenient: bool = False) -> Iterator[Carry]:
             read = _first_read(frame, slot, state) if state.next else None
             if read is None or (loop.node is None and not is_lenient and not _repeats(context)):
                 continue
-            if (is_lenient and loop.node is None and _is_recurrent(state)) or _spans_backward(
-                context, loop, state, is_lenient
-            ):
+            may_span = is_lenient and loop.node is None and _is_recurrent(state)
+            spans = may_span or _spans_backward(context, loop, state, is_lenient)
+            if spans and not _has_reset_method(context, loop, slot):
                 yield Carry(context, loop, slot, state, read)
 
 

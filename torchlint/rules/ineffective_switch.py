@@ -194,7 +194,7 @@ def _discarded(context: Context) -> Iterator[tuple[cst.Expr, cst.Call]]:
 def _detach(unit: Unit, context: Context, statement: cst.Expr, call: cst.Call) -> Finding | None:
     subject = call.func.value if type(call.func) is cst.Attribute else call
     value = context.frame.values.get(subject)
-    is_cell_output = unit.code.is_top_level and (unit.code.file.path or "").endswith(".ipynb")
+    is_cell_output = type(unit.ancestors(statement)[1]) is cst.Module and (unit.code.file.path or "").endswith(".ipynb")
     if value is None or is_cell_output or not (graphs.is_tensor(value) or graphs.graph_of(value)):
         return None
     if context.frame.grad is Grad.OFF:

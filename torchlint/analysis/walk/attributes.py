@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.definitions import Code
+from torchlint.analysis.definitions import ClassDefinition, Code
 from torchlint.analysis.facts import Assignment, Frame, Guard, Keeper, Read, Usage
 from torchlint.analysis.tables import frameworks
 from torchlint.analysis.values import (
@@ -55,6 +55,10 @@ def get(walker: Walker, owner: Value, name: str, node: cst.CSTNode) -> Value:
     if type(owner) is Class and (method := walker.resolver.lineage(owner.definition).method(name)):
         receiver = owner if "classmethod" in method.decorator_names else None
         return walker.new(Function(method, owner.closure, receiver))
+    if type(owner) is Class and (constant := owner.definition.constants.get(name)) is not None:
+        target = walker.resolver.expression(owner.definition.file, constant)
+        if isinstance(target, Code | ClassDefinition):
+            return scopes.materialise(walker, target)
     result = walker.unknown()
     walker.use(result, Usage.ESCAPED)
     return result

@@ -433,7 +433,7 @@ def _decorated_mode(walker: Walker, code: Code) -> Grad | None:
             )
             walker.grad = grad
             if type(switch) is Switch and switch.grad is not None:
-                return switch.grad
+                return Grad.DEPENDS if switch.grad is Grad.ON else switch.grad
         elif isinstance(target, Code | ClassDefinition):
             if any(word in _source_of(target) for word in ("no_grad", "inference_mode", "set_grad_enabled")):
                 return Grad.UNSURE
@@ -548,5 +548,6 @@ def unseen_module(walker: Walker, callee: Value, arguments: Arguments, fact: For
     result.suspect |= is_loss
     if not fact.is_frozen and not is_loss:
         walker.start_graph(result, Source.FORWARD, node, fact)
-    walker.record(UnseenCall(fact.name, None, arguments.values, result), node)
+    owner = callee.parent if type(callee.parent) is Instance else None
+    walker.record(UnseenCall(fact.name, None, arguments.values, result, owner=owner), node)
     return result

@@ -203,8 +203,10 @@ def run_loop(walker: Walker, node: cst.For | cst.While) -> bool:
 
 def run_with(walker: Walker, node: cst.With) -> bool:
     before, autocast, restored = walker.grad, walker.autocast, None
+    managers = []
     for item in node.items:
         manager = walker.value(item.item)
+        managers.append(manager)
         mode = _mode_inside(walker, manager, item.item)
         if _drops_a_switch(walker, item.item) and mode is not Grad.OFF:
             mode = Grad.OFF if walker.grad is Grad.OFF else Grad.UNSURE
@@ -212,13 +214,23 @@ def run_with(walker: Walker, node: cst.With) -> bool:
             walker.grad, restored = mode, before
         if type(manager) is Switch and manager.autocast:
             walker.autocast = walker.autocast or manager
+        own = _run_special(walker, manager, "__enter__", [], item.item)
         if item.asname:
             is_plain = isinstance(manager, Data) and manager.kind is Kind.PLAIN
-            entered = manager if is_plain or type(manager) is Instance else walker.derive([manager], Link.MAYBE)
+            entered = own or (manager if is_plain else walker.derive([manager], Link.MAYBE))
             assignments.bind(walker, item.asname.name, entered, node)
     alive = walker.block(node.body.body)
+    for manager in reversed(managers):
+        _run_special(walker, manager, "__exit__", [walker.plain() for _ in range(3)], node.items[0].item)
     walker.grad, walker.autocast = restored or walker.grad, autocast
     return alive
+
+
+def _run_special(walker: Walker, manager: Value, name: str, arguments: list[Value], node: cst.CSTNode) -> Value | None:
+    """Walk `__enter__` or `__exit__`. What they do to the grad mode is `_mode_inside`'s to say."""
+    grad, result = walker.grad, iteration.special(walker, manager, name, arguments, node)
+    walker.grad = grad
+    return result
 
 
 def _drops_a_switch(walker: Walker, node: cst.BaseExpression) -> bool:
@@ -237,7 +249,7 @@ def _drops_a_switch(walker: Walker, node: cst.BaseExpression) -> bool:
 
 def _mode_inside(walker: Walker, manager: Value, node: cst.BaseExpression) -> Grad | None:
     if type(manager) is Switch:
-        return manager.grad
+        return Grad.DEPENDS if manager.grad is Grad.ON else manager.grad
     if type(manager) is Choice:
         return either_mode([_mode_inside(walker, option, node) or walker.grad for option in manager.options])
     if type(manager) is Instance and (enter := manager.lineage.method("__enter__")):

@@ -22,7 +22,7 @@ from torchlint.analysis.values import (
     Switch,
     Value,
 )
-from torchlint.analysis.walk import backward, calls, containers, modules, python_calls, tensors
+from torchlint.analysis.walk import backward, calls, containers, methods, modules, python_calls, tensors
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
@@ -93,6 +93,8 @@ def _torch(walker: Walker, name: str, last: str, arguments: Arguments, node: cst
         return walker.new(Switch(None, node, autocast=True))
     if module in _OPERATOR_MODULES and (result := tensors.apply(walker, last, arguments, node, is_torch=True)):
         return result
+    if module == "torch.Tensor" and arguments.positional and type(node) is cst.Call:
+        return methods.call(walker, arguments.positional[0], last, arguments.after(1), node)
     if module == "torch.nn.functional":
         if last == "one_hot":
             return tensors.consume(walker, arguments.values, kind=Kind.TENSOR)

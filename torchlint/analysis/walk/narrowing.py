@@ -41,6 +41,8 @@ def outcome(walker: Walker, test: cst.BaseExpression) -> bool | None:
     value = found and walker.frame.values.get(found[0])
     if found and type(value) is Container and found[2]:
         return not found[1]
+    if type(value) is Container and type(test) is cst.Call and value.kind in syntax.words(test.args[-1].value):
+        return True if value.kind == "dict" else None  # A list may stand for any sequence here.
     return found[1] if found and value and value.suspect and graphs.is_tensor(value) else None
 
 

@@ -26,7 +26,7 @@ from torchlint.analysis.need import Need, is_handler, local_need
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit, direct_facts, facts
-from torchlint.analysis.values import Data, Grad, Link, Mark, Value
+from torchlint.analysis.values import Data, Grad, Layer, Link, Mark, Value
 
 
 @dataclass
@@ -42,6 +42,16 @@ class Site:
         self.origins = self.context.trace.during(Origin, self.extent)
         self.fate: Fate = fate_of(origin.value for origin in self.origins)
         self.builds = [origin for origin in self.origins if origin.grad is Grad.ON and graphs.starts_graph(origin)]
+
+    def trust_module_state(self) -> None:
+        """An evaluation comes between training steps. What a model keeps on itself does not take its graph there."""
+        backwards, results = self.fate.backwards, [each.result for each in self.forwards if each.result]
+        if backwards and all(each.serial < self.context.frame.serial for each in backwards):
+            outward = fate_of(leaf for result in results for leaf in (result, *graphs.leaves(result)))
+            if not outward.backwards and not any(
+                getattr(each, "operation", "") == "activation" for each in self.fate.reached
+            ):
+                self.fate, outward.is_doubtful = outward, True
 
     @property
     def is_direct(self) -> bool:
@@ -84,6 +94,9 @@ def sites(context: Context) -> dict[cst.CSTNode, Site]:
             earlier.forwards.append(forward)
         else:
             found[node] = Site(context, node, [forward], extent)
+    if _calls_eval(context) or names.is_inference(frame.code.name):
+        for site in found.values():
+            site.trust_module_state()
     return found
 
 
@@ -175,7 +188,8 @@ def _shows_inference(unit: Unit, site: Site) -> bool:
     # The only evidence is that the results end as numbers, so the graph has to be worth the line.
     forwards = [origin.forward for origin in site.builds if origin.forward is not None]
     is_named = any(graphs.is_module(each) is Certainty.SURE or names.is_model(each.name) for each in site.forwards)
-    return is_named and (len(forwards) > 1 or not all(map(graphs.is_single_layer, forwards)))
+    is_recurrent = any(each.module.name.endswith("Cell") for each in forwards if type(each.module) is Layer)
+    return is_named and (len(forwards) > 1 or is_recurrent or not all(map(graphs.is_single_layer, forwards)))
 
 
 def _is_half_written(unit: Unit, site: Site) -> bool:

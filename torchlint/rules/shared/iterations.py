@@ -57,7 +57,8 @@ class Repetition:
             if value.operation == "mul" and first not in self.fate.reached and others:
                 first, others = others[0], [first]
             return not any(other in self.fate.reached or graphs.graph_of(other) for other in others)
-        return value.operation in _LINEAR
+        # `+=` flows into the tensor that the total started as.
+        return value.operation in _LINEAR or value.operation == "new"
 
     @property
     def origin(self) -> Origin | None:
@@ -101,7 +102,9 @@ def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetit
         ]
         is_deep = len(forwards) > 1 or any(_is_deep(context, forward) for forward in forwards)
         if is_deep and all(_is_repeated(context, forward, loops) for forward in forwards):
-            yield Repetition(context, store, loops, forwards, fate)
+            found = Repetition(context, store, loops, forwards, fate)
+            if found.is_summed or not any(loops[0] in backward.loops for backward in fate.backwards):
+                yield found
 
 
 def _is_tensor_table(store: Store, loops: tuple[Loop, ...]) -> bool:

@@ -13,7 +13,8 @@ _ADDS = re.compile(r"[-+]=|\.(?:append|appendleft|extend|insert|add|put|update|s
 _WRITES = re.compile(r"\][ \t]*=(?!=)")
 _ASSIGNMENT = re.compile(r"^[ \t\f]*([\w.]+)[ \t]*=(?!=)((?:.*[(\[,\\]\n|.*\n(?=[ \t]*[-+*/]))*.*)", re.MULTILINE)
 _ADDS_TO_SELF = re.compile(
-    r"self\.[\w.]+(?:\[.*?\])*(?:\.\w+_\(.*\))?(?:[ \t]*[-+]=|\.(?:append\w*|extend|insert|update|add\w*|lerp_|copy_)\()"
+    r"self\.[\w.]+(?:\[.*?\])*(?:\.\w+_\(.*\))?"
+    r"(?:[ \t]*[-+]=|\.(?:append\w*|extend|insert|update|add\w*|lerp_|copy_)\()"
     r"|self\.[\w.]+\[.*\][ \t]*=(?!=)"
 )
 _SETS_SELF = re.compile(r"(self\.\w+)\b(?=[\w., \t()]*=(?!=))")
@@ -21,8 +22,10 @@ _INDEXED = re.compile(r"(?:^|[:;])[ \t\f]*([\w.]+)\[(?!['\"])[^=]*\][ \t\\\n]*[-
 _PYTHON_CONTAINER = re.compile(r"\s*(?:[\[{]|(?:collections\.)?(?:dict|list|defaultdict|OrderedDict)\(|(?:np|numpy)\.)")
 _SETS_OWN = re.compile(r"self\.[\w.]+[ \t]*=(?!=)")
 _DETACHES = (".detach(", ".data")
-_TO_NUMBERS = (*_DETACHES, ".item(", ".numpy(", ".tolist(", "argm", "argsort", ".topk(", "max(", "min(", "float(")
-_TO_NUMBERS += ("int(", "multinomial", ".sample(", ".long(", "no_grad", " > ", " < ", " >= ", " <= ")
+_TO_NUMBERS = (
+    *(*_DETACHES, ".item(", ".numpy(", ".tolist(", "argm", "argsort", ".topk(", "max(", "min(", "float(", "int("),
+    *("multinomial", ".sample(", ".long(", "no_grad", " > ", " < ", " >= ", " <= "),
+)
 _SWITCHED_OFF = re.compile(r"[ \t]*(?:@.*\n[ \t]*)*@(?:\w+\.)?(?:no_grad|inference_mode)\b")
 
 
