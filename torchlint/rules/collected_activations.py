@@ -57,10 +57,13 @@ class ClipNet(nn.Module):
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.analysis.facts import Storing, Usage
 from torchlint.analysis.unit import Unit
-from torchlint.findings import Finding
+from torchlint.findings import Finding, Fix
+from torchlint.fixes import checkpointing
+from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import inference, iterations, screens
 from torchlint.rules.shared.iterations import Repetition
 from torchlint.rules.shared.wording import finding, quote
@@ -75,7 +78,12 @@ def check(unit: Unit) -> Iterator[Finding]:
             holder = quote(store.target) if store.target else "the comprehension"
             problem = f"{holder} keeps the activations of every {quote(repetition.forwards[0].node)} until backward"
             remedy = "run the loop body through `torch.utils.checkpoint.checkpoint(..., use_reentrant=False)`"
-            yield finding(unit, "TL202", store.node, problem, remedy, repetition.origin)
+            fix, remedy = attempt(partial(_fix, unit, repetition), remedy)
+            yield finding(unit, "TL202", store.node, problem, remedy, repetition.origin, fix)
+
+
+def _fix(unit: Unit, found: Repetition) -> Fix:
+    return checkpointing.rewrite(unit, found.context, found.store, found.loops, found.forwards, found.fate.backwards)
 
 
 def _is_for_training(unit: Unit, repetition: Repetition) -> bool:

@@ -43,6 +43,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import libcst as cst
 
@@ -50,16 +51,19 @@ from torchlint.analysis import syntax
 from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import Frame, Loop, Read, Store, common_loops
 from torchlint.analysis.program import Context
+from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Foreign, Mark
 from torchlint.findings import Finding
+from torchlint.fixes import single_cat
+from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import screens
 from torchlint.rules.shared.wording import finding, quote
 
 
-def applies(text: str) -> bool:
-    return screens.has_loop(text) and screens.feeds_itself(text, torch_api.CONCATENATIONS)
+def applies(sketch: Sketch) -> bool:
+    return screens.feeds_itself(sketch, torch_api.CONCATENATIONS)
 
 
 @dataclass
@@ -83,7 +87,8 @@ def check(unit: Unit) -> Iterator[Finding]:
         name = quote(growth.store.target or growth.call)
         problem = f"{name} is copied whole by {quote(growth.call.func)} in each iteration"
         remedy = "collect the pieces in a list, and concatenate once after the loop"
-        yield finding(unit, "TL302", growth.store.node, problem, remedy)
+        fix, remedy = attempt(partial(single_cat.rewrite, unit, growth.context, growth.store, growth.loops[0]), remedy)
+        yield finding(unit, "TL302", growth.store.node, problem, remedy, fix=fix)
 
 
 def _growth(context: Context, store: Store) -> Growth | None:

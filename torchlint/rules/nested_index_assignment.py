@@ -47,7 +47,6 @@ class Scorer(nn.Module):
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -56,18 +55,18 @@ import libcst as cst
 from torchlint.analysis import graphs, syntax
 from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Store, common_loops
 from torchlint.analysis.program import Context
+from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Data, Grad, Kind, Mark
 from torchlint.findings import Finding
-from torchlint.rules.shared import inference
+from torchlint.fixes import single_write
+from torchlint.fixes.declined import attempt
+from torchlint.rules.shared import inference, screens
 from torchlint.rules.shared.wording import finding, quote
 
-_LOOP = re.compile(r"^[ \t\f]*(?:for|while)\b", re.MULTILINE)
-_INDEXED_TARGET = re.compile(r"\][ \t\\\n]*[-+*/]?=(?!=)")
 
-
-def applies(text: str) -> bool:
-    return bool(_INDEXED_TARGET.search(text)) and len(_LOOP.findall(text)) > 1
+def applies(sketch: Sketch) -> bool:
+    return screens.writes_in_nested_loops(sketch)
 
 
 @dataclass
@@ -78,7 +77,9 @@ class Writes:
 
 
 def check(unit: Unit) -> Iterator[Finding]:
-    if unit.is_unit_test or not any(any(_nested_writes(context)) for context in unit.alone):
+    if unit.is_unit_test or not any(
+        _may_have_graph(each) for context in unit.alone for each in _nested_writes(context)
+    ):
         return
     seen: set[cst.CSTNode] = set()
     for context in unit.everywhere:
@@ -112,8 +113,16 @@ def _nested_writes(context: Context) -> Iterator[Writes]:
             yield Writes(context, store, loops)
 
 
+def _may_have_graph(writes: Writes) -> bool:
+    """Whether the callers are worth asking: a tensor is written to, with something that may come from a model."""
+    store = writes.store
+    sources = graphs.upstream([store.stored], graphs.keeps_graph)
+    is_tensor = graphs.is_tensor(store.holder.identity) or store.holder.has(Mark.TENSOR)
+    return is_tensor and (store.stored.suspect or any(source.has(Mark.ARGUMENT) for source in sources))
+
+
 def _is_tensor(store: Store) -> bool:
-    return store.grad is not Grad.UNSURE and graphs.is_tensor(store.holder)
+    return store.grad is not Grad.UNSURE and graphs.is_tensor(store.holder.identity)
 
 
 def _is_reported(unit: Unit, origin: Origin) -> bool:
@@ -156,4 +165,5 @@ def _report(unit: Unit, writes: Writes, origin: Origin | None) -> Finding:
     if type(writes.store.node) is not cst.AugAssign and (unused := unused_loops(writes)):
         problem += f", while the loop over {quote(unused[0].target)} never uses its variable and only repeats the work"
     remedy = "build it with `torch.stack`, or with one `einsum` or broadcast"
-    return finding(unit, "TL301", writes.store.node, problem, remedy, origin)
+    fix, remedy = attempt(lambda: single_write.rewrite(unit, writes.context, writes.store, writes.loops), remedy)
+    return finding(unit, "TL301", writes.store.node, problem, remedy, origin, fix)

@@ -53,10 +53,14 @@ def step(model, optimizer, examples):
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchlint.analysis.unit import Unit
-from torchlint.findings import Finding
+from torchlint.findings import Finding, Fix
+from torchlint.fixes import backward_per_iteration
+from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import iterations, screens
+from torchlint.rules.shared.iterations import Repetition
 from torchlint.rules.shared.wording import finding, quote
 
 applies = screens.may_repeat
@@ -69,4 +73,9 @@ def check(unit: Unit) -> Iterator[Finding]:
             holder = quote(store.target) if store.target else "the comprehension"
             problem = f"{holder} holds the graph of every {quote(repetition.forwards[0].node)} until one backward"
             remedy = "call backward in each iteration, cutting the graph at tensors made before the loop"
-            yield finding(unit, "TL201", store.node, problem, remedy, repetition.origin)
+            fix, remedy = attempt(partial(_fix, unit, repetition), remedy)
+            yield finding(unit, "TL201", store.node, problem, remedy, repetition.origin, fix)
+
+
+def _fix(unit: Unit, repetition: Repetition) -> Fix:
+    return backward_per_iteration.rewrite(unit, repetition.context, repetition.loops, repetition.fate.backwards)

@@ -1,0 +1,116 @@
+import pytest
+from rewriting_harness import assert_declined, assert_same_after_fix, findings, named, program
+
+
+def growing(body, start="rows = torch.zeros(0, 3)", header="for n in range(count)", name="rows", count=6):
+    lines = [*start.split("\n"), f"{header}:", *(f"    {line}" for line in body.split("\n")), f"return {name}"]
+    function = "def build(count, owner):\n" + "".join(f"    {line}\n" for line in lines)
+    return program(function, f"result = build({count}, nn.Identity())\n")
+
+
+PIECE = "torch.randn(2, 3)"
+GROW = f"rows = torch.cat([rows, {PIECE}])"
+NAMED = f"piece = {PIECE}\n"
+FIRST = "if {}:\n    rows = piece\nelse:\n    rows = torch.cat((rows, piece), dim=1)"
+
+SAFE = {
+    "empty seed": (growing(GROW), "rows_parts.append(torch.randn(2, 3))"),
+    "seed with rows": (growing(GROW, "rows = torch.ones(1, 3)"),),
+    "seed that promotes integers": (growing("rows = torch.cat([rows, torch.arange(n)])", "rows = torch.tensor([])"),),
+    "legacy seed": (growing(f"rows = torch.cat([rows, {PIECE}], 1)", "rows = torch.Tensor()"),),
+    "no iterations": (growing(GROW, count=0),),
+    "no iterations along a second dimension": (
+        growing(f"rows = torch.cat([rows, {PIECE}], 1)", "rows = torch.tensor([])", count=0),
+    ),
+    "None seed": (growing(NAMED + FIRST.format("rows is None"), "rows = None"), "torch.cat(rows_parts, dim=1)"),
+    "None seed and no iterations": (growing(NAMED + FIRST.format("rows is None"), "rows = None", count=0),),
+    "None seed in an expression": (
+        growing(NAMED + "rows = torch.cat([rows, piece]) if rows is not None else piece", "rows = None"),
+    ),
+    "first iteration": (growing(NAMED + FIRST.format("n == 0"), "pass"),),
+    "prepended": (growing(f"rows = torch.cat([{PIECE}, rows])"), "insert(0, "),
+    "two pieces": (growing(f"rows = torch.cat([rows, {PIECE}, torch.ones(1, 3) * n])"),),
+    "continue and break": (growing(f"if n == 1:\n    continue\n{GROW}\nif n == 4:\n    break"),),
+    "nested loops": (growing(f"for k in range(n):\n    {GROW}"),),
+    "while loop": (growing(f"{GROW}\ncount -= 1", header="while count"),),
+    "vstack": (growing("rows = torch.vstack([rows, torch.randn(3)])", "rows = torch.zeros(3)"),),
+    "vstack and no iterations": (
+        growing("rows = torch.vstack([rows, torch.randn(3)])", "rows = torch.zeros(3)", count=0),
+    ),
+}
+
+UNSAFE = {
+    "reused buffer": (
+        growing("at += 1\nrows = torch.cat([rows, at])", "at = torch.zeros(1, 3)\nrows = at * 2"),
+        "at.clone()",
+    ),
+    "buffer under another name": (
+        growing("same = at\nat.add_(1)\nrows = torch.cat([rows, same])", "at = torch.zeros(1, 3)\nrows = at * 2"),
+    ),
+    "changed after the cat": (growing(NAMED + "rows = torch.cat([rows, piece])\npiece[0] = 0"),),
+    "changed by an activation": (growing(NAMED + "rows = torch.cat([rows, piece])\nnn.ReLU(inplace=True)(piece)"),),
+    "view of a larger tensor": (growing("rows = torch.cat([rows, torch.randn(50, 3)[:1]])"), "[:1].clone()"),
+    "reshaped": (growing("rows = torch.cat([rows, torch.randn(3).unsqueeze(0)])"), "unsqueeze(0))"),
+    "attribute": (
+        growing(f"owner.rows = torch.cat([owner.rows, {PIECE}])", "owner.rows = torch.zeros(0, 3)", name="owner.rows"),
+    ),
+    "another first piece": (
+        growing(f"if rows is None:\n    rows = torch.ones(1, 3)\nelse:\n    {GROW}", "rows = None"),
+    ),
+    "seed that may be None": (
+        growing(NAMED + FIRST.format("rows is None"), "rows = torch.ones(2, 1) if count > 9 else None"),
+    ),
+}
+
+DECLINED = {
+    "loop with an else": (growing(GROW).replace("    return", "    else:\n        count = 0\n    return"), "else"),
+    "dimension that varies": (growing("rows = torch.cat([rows, torch.ones(0)], n % 2)"), "dimension"),
+    "both ends": (growing(f"rows = torch.cat([{PIECE}, rows, {PIECE}])"), "both ends"),
+    "attribute and an early return": (
+        growing(f"owner.rows = torch.cat([owner.rows, {PIECE}])\nif n > 3:\n    return 0", "pass", name="1"),
+        "other code can see",
+    ),
+    "interrupted loop": (
+        program(f"""
+        rows = torch.zeros(0, 3)
+        try:
+            while True:
+                {GROW}
+        except KeyboardInterrupt:
+            print(rows)
+        """),
+        "exception",
+    ),
+    "seed that is the reused buffer": (
+        growing("at += 1\nrows = torch.cat([rows, at])", "at = torch.zeros(1, 3)\nrows = at"),
+        "in place",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "is_safe"),
+    [(case, table is SAFE) for table in (SAFE, UNSAFE) for case in table.values()],
+    ids=[*SAFE, *UNSAFE],
+)
+def test_the_rewrite_gives_the_same_tensor_and_is_safe_only_for_fresh_pieces(case, is_safe):
+    assert_same_after_fix(case[0], "TL302", *case[1:])
+    assert [each.fix.safe for each in findings(case[0]) if each.code == "TL302"] == [is_safe]
+
+
+@named(DECLINED)
+def test_what_cannot_be_shown_is_left_to_the_user(case):
+    assert_declined(case[0], "TL302", case[1])
+
+
+def test_gradients_flow_through_the_pieces():
+    text = program("""
+        cell = nn.RNNCell(3, 3)
+        h, states = torch.zeros(2, 3), torch.tensor([])
+        for x in torch.randn(8, 2, 3):
+            h = cell(x, h)
+            states = torch.cat([states, h.unsqueeze(1)], 1)
+        result = states.square().sum()
+        result.backward()
+    """)
+    assert_same_after_fix(text, "TL302", "states_parts.append(h.unsqueeze(1))")

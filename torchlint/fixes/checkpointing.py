@@ -1,0 +1,343 @@
+"""Runs a loop's module calls, and the operations that follow them, through a checkpoint."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import Assignment, Backward, Forward, Loop, ModeChange, Store, UnseenCall
+from torchlint.analysis.program import Context
+from torchlint.analysis.tables import torch_api
+from torchlint.analysis.unit import Unit
+from torchlint.analysis.values import Constant, Container, Data, Instance
+from torchlint.findings import Edit, Fix
+from torchlint.fixes import checkpoint_support, effects, replay, variables
+from torchlint.fixes.composer import Composer, standalone
+from torchlint.fixes.declined import Declined, fix_of, given, require
+from torchlint.fixes.freshness import Sharing
+
+_OWN_KEYWORDS = frozenset(
+    {"function", "use_reentrant", "context_fn", "determinism_check", "debug", "early_stop", "preserve_rng_state"}
+)
+_MESSAGE = "Checkpoint each pass"
+
+
+def rewrite(
+    unit: Unit,
+    context: Context,
+    store: Store,
+    loops: Sequence[Loop],
+    forwards: Sequence[Forward],
+    backwards: Sequence[Backward],
+) -> Fix:
+    rewriter = _Checkpointing(unit, context, store, loops, forwards, backwards)
+    with suppress(Declined):
+        return rewriter.whole_pass()
+    return rewriter.calls_alone()
+
+
+class _Checkpointing:
+    def __init__(
+        self,
+        unit: Unit,
+        context: Context,
+        store: Store,
+        loops: Sequence[Loop],
+        forwards: Sequence[Forward],
+        backwards: Sequence[Backward],
+    ) -> None:
+        self.unit, self.context, self.frame, self.store, self.loop = unit, context, context.frame, store, loops[0]
+        self.composer = Composer(unit)
+        self.outermost = unit.statement(given(self.loop.node, "the loop is out of sight"))
+        sites = [forward.site_in(self.frame) for forward in forwards]
+        self.sites = [site for site in dict.fromkeys(sites) if type(site) is cst.Call]
+        require(self.sites and set(sites) == set(self.sites), "the module is not called directly")
+        last = max((backward.serial for backward in backwards), default=self.frame.end)
+        self.until_backward = range(self.loop.serial, max(last, self.loop.end))
+        text = self.composer.text
+        require(not re.search(r"jit\.script|ScriptModule", text), "TorchScript cannot compile a checkpoint")
+        require("register_forward" not in text, "forward hooks would run twice")
+
+    def _check_call(self, call: cst.Call) -> None:
+        """A call of a module or a helper has to do the same, and nothing more, when backward runs it again."""
+        trace, extent = self.context.trace, self._own_extent(call)
+        forwards = trace.during(Forward, extent)
+        codes = [frame.code for frame in effects.frames_during(self.context, extent)]
+        codes += [code for forward in forwards for code in replay.codes_of(forward.module)]
+        require(codes or any(map(graphs.is_module, forwards)), "what it calls is not shown to be a module")
+        for code in dict.fromkeys(codes):
+            require(not replay.has_side_effects(code), f"`{code.name}` would not do the same when it is recomputed")
+        require(not any(each.frame is self.frame for each in trace.during(UnseenCall, extent)), "it is out of sight")
+        texts = [self.composer.text, *(code.file.text for code in codes)]
+        require(not any("spectral_norm" in text for text in texts), "spectral norm changes weights in each forward")
+        modules = {owner for forward in forwards for owner in forward.module.ancestry()}
+        for change in trace.during(ModeChange, self.until_backward):
+            is_related = change.module in modules or not modules.isdisjoint(change.module.ancestry()[1:])
+            require(not is_related, "the module's mode changes before backward recomputes it")
+        self._check_unchanged({word for code in codes for word in code.words})
+        if self.unit.code.is_top_level or any(code.parent for code in codes):
+            free = {
+                name
+                for code in codes
+                for name in variables.names(code.node) - code.local_names - variables.parameters(code)
+            }
+            stale = sorted(free & variables.changed(self.outermost))
+            require(not stale, f"recomputing would see the last value of `{stale and stale[0]}`")
+
+    def _own_extent(self, call: cst.Call) -> range:
+        """When the call ran, after its arguments."""
+        extents = self.frame.extents
+        whole = extents.get(call, range(0))
+        inner = (extents[each].stop for each in effects.calls(call)[1:] if each in extents)
+        return range(max([whole.start, *inner]), whole.stop)
+
+    def _check_unchanged(self, words: set[str]) -> None:
+        for assignment in self.context.trace.during(Assignment, self.until_backward):
+            is_attribute = isinstance(assignment.owner, Instance | Data)
+            is_stale = is_attribute and assignment.name in words
+            require(not is_stale, f"recomputing would see a later value of `{assignment.name}`")
+
+    def _check_inputs(self, inputs: Sequence[cst.BaseExpression]) -> None:
+        """A checkpoint keeps its inputs as they are, so they have to be the same in backward."""
+        sharing, end = Sharing(self.unit, self.context, self.loop), self.composer.span(self.sites[0]).end
+        later = {
+            name
+            for name, where in variables.mutations(self.unit.code.node)
+            if self.composer.span(where).start >= end and self.frame.extents.get(where, range(0)).start in self._window
+        }
+        changed = sharing.changed_in_place | {self._holder}
+        for node in inputs:
+            name = variables.root(node) or ""
+            source = variables.binding(self.unit, node, name)
+            is_renewed = source is not None and source in syntax.walk(self.outermost) and type(source) is not cst.For
+            is_renewed = is_renewed and sharing.of(variables.definition(self.unit, node, name) or node) > 0
+            is_container = type(self.frame.values.get(node)) is Container
+            is_stale = sharing.is_changed(node) and (name in later or not is_renewed)
+            is_stale |= is_container and name in variables.changed(self.outermost) - variables.bound(self.outermost)
+            is_stale |= name in later - changed and not effects.is_plain(self.frame.values.get(node))
+            require(not is_stale, f"`{name}` is changed in place before backward recomputes from it")
+
+    @property
+    def _window(self) -> range:
+        return range(self.loop.end, self.until_backward.stop)
+
+    @property
+    def _holder(self) -> str:
+        return (self.store.target and variables.root(self.store.target)) or ""
+
+    def _checkpoint(
+        self, function: str, arguments: list[str], calls: Sequence[cst.Call], site: cst.CSTNode
+    ) -> tuple[str, list[Edit]]:
+        owners = list(dict.fromkeys(owner for call in calls for owner in self._statistics_owners(call)))
+        checkpoint, edits = checkpoint_support.checkpoint_name(self.composer)
+        options = ["use_reentrant=False"]
+        if owners:
+            context_fn, more = checkpoint_support.keeping_buffers(self.composer, owners)
+            options, edits = [*options, f"context_fn={context_fn}"], [*edits, *more]
+        return self.composer.call(checkpoint, [function, *arguments, *options], site), edits
+
+    def _statistics_owners(self, call: cst.Call) -> list[str]:
+        """Names for the modules in this call whose buffers a second forward may update, for any caller."""
+        found = []
+        for context in self.unit.everywhere:
+            for forward in effects.outermost_forwards(context, context.frame.extents.get(call, range(0))):
+                if replay.has_no_statistics(forward.module):
+                    continue
+                name = effects.spelling(self.unit, context, forward)
+                is_sure = any(self._is_module(other, forward.node) for other in self.unit.everywhere)
+                receiver = context.frame.receiver
+                is_own = type(receiver) is Instance and receiver.lineage.is_module
+                if not (name and is_sure) and is_own and receiver in forward.module.ancestry():
+                    name, is_sure = "self", True
+                found.append(given(name if is_sure else None, "the module's BatchNorm statistics could not be kept"))
+        return ["self"] if "self" in found and all(name.startswith("self") for name in found) else found
+
+    def _is_module(self, context: Context, node: cst.CSTNode) -> bool:
+        forwards = (each for each in context.trace.during(Forward, context.frame.extent) if each.node is node)
+        return any(graphs.is_module(each) is graphs.Certainty.SURE for each in forwards)
+
+    def calls_alone(self) -> Fix:
+        """`module(x)` becomes `checkpoint(module, x)`, which evaluates the arguments at once."""
+        edits: list[Edit] = []
+        texts: dict[cst.CSTNode, str] = {}
+        for call in sorted(self.sites, key=lambda site: self.frame.extents[site].stop):
+            self._check_call(call)
+            self._check_inputs([argument.value for argument in call.args])
+            keywords = {argument.keyword.value for argument in call.args if argument.keyword}
+            require(keywords.isdisjoint(_OWN_KEYWORDS), "a keyword argument is also one of `checkpoint`'s")
+            # A checkpoint finds the device whose random state it has to replay among the positional arguments.
+            require(call.args and not call.args[0].keyword, "the module is given no positional argument")
+            require(not self.composer.comments(call), "comments stand between the arguments")
+            arguments = [
+                each.star + (f"{each.keyword.value}=" if each.keyword else "") + self._argument(each.value, texts)
+                for each in call.args
+            ]
+            texts[call], support = self._checkpoint(self.composer.written(call.func, texts), arguments, [call], call)
+            edits += support
+        outer = [call for call in texts if not any(each in texts for each in self.unit.ancestors(call))]
+        return fix_of(_MESSAGE, [*dict.fromkeys(edits), *(self.composer.replace(call, texts[call]) for call in outer)])
+
+    def _argument(self, node: cst.BaseExpression, texts: dict[cst.CSTNode, str]) -> str:
+        require(type(node) is not cst.GeneratorExp, "a generator can be read only once")
+        return self.composer.written(node, texts)
+
+    def _is_replayable(self, node: cst.CSTNode) -> bool:
+        try:
+            for call in effects.calls(node):
+                if not effects.is_pure_call(self.frame, call, may_draw=True):
+                    self._check_call(call)
+        except Declined:
+            return False
+        return effects.is_ordinary(node) and self._holder not in variables.names(node)
+
+    def _pass(self) -> tuple[list[cst.Assign], cst.BaseExpression | None]:
+        """The assignments from the first module call on, and the stored expression if it can go with them."""
+        stored = self.store.source
+        while isinstance(stored, cst.Tuple | cst.List | cst.Dict):
+            holding = [each.value for each in stored.elements if not set(self.sites).isdisjoint(syntax.walk(each))]
+            if len(holding) != 1:
+                break
+            stored = holding[0]
+        first = min(self.sites, key=lambda site: self.composer.span(site).start)
+        assignments: list[cst.Assign] = []
+        reaches_store = first in syntax.walk(stored)
+        if not reaches_store:
+            line = self.composer.own_line(first)
+            siblings = self.composer.siblings(line)
+            for each in siblings[siblings.index(line) :]:
+                statement = each.body[0] if type(each) is cst.SimpleStatementLine and len(each.body) == 1 else None
+                reaches_store = statement is self.unit.statement(self.store.node)
+                if reaches_store or type(statement) is not cst.Assign or not self._is_replayable(statement.value):
+                    break
+                if any(variables.mutations(statement)) or any("." in name for name in variables.bound(statement)):
+                    break
+                assignments.append(statement)
+        is_work = reaches_store and not isinstance(stored, cst.Name | cst.Tuple | cst.List | cst.Dict)
+        is_work = (is_work or first in syntax.walk(stored)) and self._is_replayable(stored)
+        # The result's own variables have to be all that leaves the function.
+        if is_work and not any(self._outputs(assignments, [*assignments, stored])):
+            return assignments, stored
+        while assignments and syntax.is_literal(assignments[-1].value) and not self._is_dead(assignments[-1]):
+            assignments.pop()
+        return assignments, None
+
+    def _is_dead(self, statement: cst.Assign) -> bool:
+        return not any(variables.is_read_outside(self.unit, name, [statement]) for name in variables.bound(statement))
+
+    def _outputs(self, assignments: Sequence[cst.Assign], region: Sequence[cst.CSTNode]) -> list[str]:
+        targets = (target for each in assignments for target in syntax.targets(each))
+        assigned = dict.fromkeys(name for target in targets for name in syntax.target_names(target))
+        inputs = {each.value for each in self._inputs(region)}
+        return [name for name in assigned if name in inputs and self._is_carried(name, region)] + [
+            name
+            for name in assigned
+            if not (name in inputs and self._is_carried(name, region))
+            and variables.is_read_outside(self.unit, name, region)
+        ]
+
+    def _is_carried(self, name: str, region: Sequence[cst.CSTNode]) -> bool:
+        return variables.binding(self.unit, region[0], name) is None
+
+    def _inputs(self, region: Sequence[cst.CSTNode]) -> list[cst.Name]:
+        """The variables to pass as arguments: a closure would see their last values when it is recomputed."""
+        inside = {each for node in region for each in syntax.walk(node)}
+        code, found = self.unit.code, dict[str, cst.Name]()
+        for node in region:
+            for name in syntax.variables(node.value if type(node) is cst.Assign else node):
+                source, value = variables.binding(self.unit, name, name.value), self.frame.values.get(name)
+                bindings = variables.bindings(code.node, name.value)
+                is_parameter = name.value in variables.parameters(code)
+                in_loop = any(isinstance(each, cst.For | cst.While) for b in bindings for each in self._from(b))
+                may_change = len(bindings) + is_parameter > 1 or in_loop or isinstance(source, cst.BaseComp)
+                is_callee = getattr(self.unit.parents[name], "func", None) is name or name.value == "self"
+                is_data = isinstance(value, Data | Container) and type(value) is not Constant and not is_callee
+                is_comprehension_own = isinstance(source, cst.BaseComp) or type(self.unit.parents[name]) is cst.CompFor
+                is_made_inside = source in inside or (is_comprehension_own and self._binds_inside(name, inside))
+                if not is_made_inside and (may_change or (is_data and (bindings or is_parameter))):
+                    found.setdefault(name.value, name)
+        return list(found.values())
+
+    def _from(self, node: cst.CSTNode) -> list[cst.CSTNode]:
+        return [node, *self.unit.ancestors(node)]
+
+    def _binds_inside(self, name: cst.Name, inside: set[cst.CSTNode]) -> bool:
+        clause = self.unit.parents[name]
+        return type(clause) is cst.CompFor and clause.target is name and clause in inside
+
+    def _shrinks(self, region: Sequence[cst.CSTNode]) -> bool:
+        """Whether anything but a change of shape is done to the output of a lone module call."""
+        within = {each for site in self.sites for each in syntax.walk(site)}
+        return len(self.sites) > 1 or any(
+            isinstance(each, cst.BinaryOperation | cst.Subscript)
+            or (type(each) is cst.Call and syntax.last_name(each.func) not in torch_api.VIEWS | torch_api.METADATA)
+            for node in region
+            for each in syntax.walk(node)
+            if each not in within
+        )
+
+    def whole_pass(self) -> Fix:
+        """Move the pass into a function, so that the module's large output is recomputed too."""
+        composer = self.composer
+        assignments, stored = self._pass()
+        region: list[cst.CSTNode] = [*assignments, *([stored] if stored else [])]
+        inside = {each for node in region for each in syntax.walk(node)}
+        has_only_keywords = any(not site.args or site.args[0].keyword for site in self.sites)
+        require(inside >= set(self.sites) and (self._shrinks(region) or has_only_keywords), "the calls are enough")
+        inputs, outputs = self._inputs(region), self._outputs(assignments, region)
+        require(stored or outputs, "nothing leaves the pass")
+        require(not all(effects.is_plain(self.frame.values.get(each)) for each in inputs), "no tensor goes in")
+        require("super" not in {word for node in region for word in syntax.words(node)}, "`super()` cannot move")
+        self._check_inputs(inputs)
+        self._check_unchanged({word for node in region for word in syntax.words(node)})
+        name = composer.new_name(f"run_{syntax.last_name(self.sites[0]).strip('_')}")
+        arguments = [each.value for each in inputs]
+        calls = [call for call in inside if type(call) is cst.Call and not effects.is_pure_call(self.frame, call, True)]
+        calls.sort(key=lambda call: composer.span(call).start)
+        text, edits = self._checkpoint(name, arguments, calls, stored or assignments[0].value)
+        body = self._body(assignments, standalone(composer.written(stored)) if stored else ", ".join(outputs))
+        function = [f"def {name}({', '.join(arguments)}):", *(row and composer.step + row for row in body)]
+        edits.append(self._define(function))
+        if assignments:
+            start, end = composer.span(assignments[0]).start, composer.line_end(composer.span(assignments[-1]).end)
+            if stored:
+                edits.append(composer.remove_lines(assignments[0], assignments[-1]))
+            else:
+                edits.append(Edit(start, end, f"{', '.join(outputs)} = {text}"))
+        return fix_of(_MESSAGE, [*edits, *([composer.overwrite(stored, text)] if stored else [])])
+
+    def _body(self, assignments: list[cst.Assign], result: str) -> list[str]:
+        kept = list(assignments)
+        # `maps = None` only released a tensor that now dies with the function.
+        while kept and syntax.is_name(kept[-1].value, "None") and self._is_dead(kept[-1]):
+            kept.pop()
+        if not kept:
+            return f"return {result}".split("\n")
+        rows = self.composer.rows(kept[0], kept[-1])
+        dropped = self.composer.rows(kept[-1], assignments[-1])[len(self.composer.rows(kept[-1], kept[-1])) :]
+        comments = [row[row.index("#") :] for row in dropped if "#" in row]
+        last = self.composer.rows(kept[-1], kept[-1])
+        if last[0].startswith(f"{result} = ") and len(kept[-1].targets) == 1:
+            at = len(rows) - len(last)
+            return [*rows[:at], *comments, "return " + last[0].removeprefix(f"{result} = "), *last[1:]]
+        return [*rows, *comments, *f"return {result}".split("\n")]
+
+    def _define(self, function: list[str]) -> Edit:
+        """The function goes above the loop, and above the comment and the empty list that belong to the loop."""
+        composer = self.composer
+        line = composer.own_line(self.outermost)
+        siblings = composer.siblings(line)
+        at = siblings.index(line)
+        if at and variables.bound(siblings[at - 1]) == {self._holder}:
+            line, at = siblings[at - 1], at - 1
+        start, indent = composer.line_start(composer.span(line).start), composer.indent(line)
+        while start and composer.text[composer.line_start(start - 1) : start].lstrip().startswith("#"):
+            start = composer.line_start(start - 1)
+        gap = 1 if indent else 2
+        above = composer.text[:start]
+        missing = max(gap - (len(above) - len(above.rstrip("\n")) - 1), 0) if at else 0
+        rows = "".join(f"{indent}{row}\n" if row else "\n" for row in function)
+        return Edit(start, start, "\n" * missing + rows + "\n" * gap)
