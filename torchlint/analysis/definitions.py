@@ -120,6 +120,16 @@ class Code:
     def local_names(self) -> set[str]:
         return syntax.assigned_names(self.body)
 
+    @cached_property
+    def is_handler(self) -> bool:
+        """Whether a web framework calls it to answer requests."""
+        packages = self.file.imported_packages
+        if "gradio" in packages and self.name:
+            calls = "|".join(frameworks.HANDLER_REGISTRATIONS)
+            if re.search(rf"(?:\.(?:{calls})\(\s*|\bfn\s*=\s*){self.name}\b", self.file.text):
+                return True
+        return bool(packages & frameworks.SERVER_PACKAGES and self.decorator_names & frameworks.HANDLER_DECORATORS)
+
     @property
     def outermost(self) -> Code:
         """The function that this one is nested in, or itself."""

@@ -10,7 +10,6 @@ from torchlint.analysis.definitions import ClassDefinition, Code, File
 from torchlint.analysis.facts import Keeper, Read, Usage
 from torchlint.analysis.fates import Fate, fate_of, with_entries
 from torchlint.analysis.program import Context, Program
-from torchlint.analysis.tables import frameworks
 from torchlint.analysis.values import Instance, Value
 
 _MAX_HOPS = 2
@@ -29,21 +28,6 @@ def local_need(fate: Fate) -> Need:
     if Usage.ESCAPED in fate:
         return Need.POSSIBLE
     return Need.UNLIKELY if Usage.PASSED in fate or fate.is_doubtful else Need.NONE
-
-
-def is_handler(code: Code) -> bool:
-    """Whether a web framework calls `code` to answer requests."""
-    if code.is_top_level or not code.name:
-        return False
-    if (
-        any(name in frameworks.HANDLER_DECORATORS for name in code.decorator_names)
-        and code.file.imported_packages & frameworks.SERVER_PACKAGES
-    ):
-        return True
-    registrations = "|".join(frameworks.HANDLER_REGISTRATIONS)
-    return "gradio" in code.file.imported_packages and bool(
-        re.search(rf"\.(?:{registrations})\(\s*(?:fn\s*=\s*)?{code.name}\b|\bfn\s*=\s*{code.name}\b", code.file.text)
-    )
 
 
 class Needs:
@@ -70,7 +54,7 @@ class Needs:
         if context.via is not None:
             need = self.of_values(context.via.context, [context.via.result], enough, hops)
             return need if context.via.is_certain else max(need, Need.UNLIKELY)
-        return Need.NONE if is_handler(context.trace.root.code) else Need.POSSIBLE
+        return Need.NONE if context.trace.root.code.is_handler else Need.POSSIBLE
 
     def _of_keeper(self, keeper: Keeper, writer: Code, enough: Need, hops: int) -> Need:
         key = (keeper, enough)

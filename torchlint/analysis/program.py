@@ -101,8 +101,8 @@ class Program:
         has_unseen_callers = not mentions.is_complete or self._is_framework_hook(code)
         for caller in mentions.codes:
             direct = self._in_caller(self.own(caller), code)
+            has_unseen_callers |= self._hands_on(caller, code)
             if not direct and not self._may_receive(caller, code):
-                has_unseen_callers |= self._hands_on(caller, code)
                 continue
             outer = self.contexts(caller, everywhere, depth + 1)
             found.extend([inner for context in outer for inner in self._in_caller(context, code)] or direct)
@@ -146,9 +146,10 @@ class Program:
 
     def _hands_on(self, caller: Code, code: Code) -> bool:
         """Whether `caller` takes the function as a value, for someone else to call."""
-        return any(type(value) is Function and value.code is code for value in self.own(caller).trace.values) and bool(
-            re.search(rf"\b{re.escape(code.name)}\b(?!\s*\()", caller.text)
-        )
+        is_named = code.name not in _CALLED_BY_CLASS and re.search(rf"\b{code.name}\b(?!\s*[(=])", caller.text)
+        values = self.own(caller).frame.values
+        given = (values.get(node.value) for call in values if type(call) is cst.Call for node in call.args)
+        return bool(is_named) and any(type(value) is Function and value.code is code for value in given)
 
     def _callers(self, code: Code, everywhere: bool) -> Mentions:
         if code.owner is not None and code.name in _CALLED_BY_CLASS:

@@ -10,33 +10,27 @@ through all the steps so far.
 
 ```python
 import torch
+from torch import nn
 
-
-def train(rnn, optimizer, chunks):
-    rnn.train()
-    hidden = torch.zeros(1, 8, 32)
-    for x, y in chunks:
-        output, hidden = rnn(x, hidden)
-        optimizer.zero_grad()
-        (output - y).pow(2).mean().backward(retain_graph=True)
-        optimizer.step()
+rnn = nn.GRU(4, 32)
+hidden = torch.zeros(1, 8, 32)
+for x in torch.randn(20, 10, 8, 4):
+    output, hidden = rnn(x, hidden)
+    output.pow(2).mean().backward(retain_graph=True)
 ```
 
 Use instead:
 
 ```python
 import torch
+from torch import nn
 
-
-def train(rnn, optimizer, chunks):
-    rnn.train()
-    hidden = torch.zeros(1, 8, 32)
-    for x, y in chunks:
-        hidden = hidden.detach()
-        output, hidden = rnn(x, hidden)
-        optimizer.zero_grad()
-        (output - y).pow(2).mean().backward()
-        optimizer.step()
+rnn = nn.GRU(4, 32)
+hidden = torch.zeros(1, 8, 32)
+for x in torch.randn(20, 10, 8, 4):
+    hidden = hidden.detach()
+    output, hidden = rnn(x, hidden)
+    output.pow(2).mean().backward()
 ```
 
 ## Stays quiet on

@@ -116,7 +116,7 @@ def call(walker: Walker, callee: Value, arguments: Arguments, node: cst.CSTNode)
         switched.grad = callee.grad
         return switched
     if callee.has(Mark.METRIC) or (isinstance(callee, Data) and tensors.is_plain(callee)):
-        return tensors.consume(walker, arguments.values, kind=Kind.UNKNOWN)
+        return tensors.consume(walker, arguments.values)
     return modules.forward(walker, callee, arguments, node)
 
 
@@ -400,7 +400,7 @@ def _result(walker: Walker, frame: Frame, exits: control.Exits) -> Value:
     else:
         result = containers.join(walker, exits.values) if exits.values else walker.unknown()
     walker.use(result, Usage.RETURNED, frame)
-    if frame.is_speculative:
+    if frame.is_speculative and not frame.code.is_handler:
         walker.use(result, Usage.ESCAPED)
     if any(_differentiates(walker, frame.code, decorator) for decorator in frame.code.decorators):
         walker.use(result, Usage.INSPECTED)

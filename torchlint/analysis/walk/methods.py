@@ -112,7 +112,10 @@ def _of_module(walker: Walker, module: Layer, name: str, arguments: Arguments, n
         return modules.forward(walker, module, arguments, node)
     if name in frameworks.GRAD_OFF_METHODS:
         return tensors.consume(walker, arguments.values, kind=Kind.UNKNOWN)
-    return modules.method(walker, module, name, arguments, node) or calls.unseen(walker, name, module, arguments, node)
+    result = modules.method(walker, module, name, arguments, node) or _of_framework(
+        walker, module, name, arguments, node
+    )
+    return result or calls.unseen(walker, name, module, arguments, node)
 
 
 def _of_class(walker: Walker, cls: Class, name: str, arguments: Arguments, node: cst.Call) -> Value | None:

@@ -22,7 +22,7 @@ from torchlint.analysis.facts import (
 )
 from torchlint.analysis.fates import Fate, fate_of
 from torchlint.analysis.graphs import Certainty
-from torchlint.analysis.need import Need, is_handler, local_need
+from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit, direct_facts, facts
@@ -168,7 +168,7 @@ def _has_own_evidence(unit: Unit, context: Context) -> bool:
 
 def _is_named_for_inference(unit: Unit) -> bool:
     name = unit.code.name
-    return (names.is_inference(name) and not names.is_training(name)) or is_handler(unit.code)
+    return (names.is_inference(name) and not names.is_training(name)) or unit.code.is_handler
 
 
 def _calls_eval(context: Context) -> bool:
@@ -307,7 +307,7 @@ def obstacle(everywhere: list[Site]) -> str:
 
 def _is_reported_inside(unit: Unit, site: Site) -> bool:
     building = [each for each in site.forwards if any(origin.serial in each.extent for origin in site.builds)]
-    return not site.is_direct and all(is_reported(unit, forward, below=site.context.frame) for forward in building)
+    return not site.is_direct and any(is_reported(unit, forward, below=site.context.frame) for forward in building)
 
 
 def is_reported(unit: Unit, forward: Forward, below: Frame | None = None) -> bool:

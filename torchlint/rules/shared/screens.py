@@ -91,7 +91,7 @@ def may_infer(sketch: Sketch) -> bool:
     if sketch.name == "forward":
         return bool(modules) and sketch.has(*_DETACHES, "argmax", "no_grad")
     file = sketch.file.file
-    if any(map(names.is_inference, sketch.names)) or not file.imported_packages.isdisjoint(frameworks.SERVER_PACKAGES):
+    if any(map(names.is_inference, sketch.names)) or file.imported_packages & {*frameworks.SERVER_PACKAGES, "gradio"}:
         return bool(modules) or "model" in sketch.text or sketch.runs_model(sketch.calls)
     if sketch.runs_model(sketch.calls):
         return sketch.has(*_TO_NUMBERS, "print(") or ".eval()" in file.text or "from_pretrained(" in file.text
@@ -108,9 +108,9 @@ def may_repeat(sketch: Sketch) -> bool:
     if not text or sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.text):
         return False
     in_model = "forward" in sketch.names
-    if not (in_model or _takes_gradients(sketch) or sketch.has("loss", "stack(", "cat(")):
-        return False
     calls = callees(text)
+    if not (in_model or _takes_gradients(sketch) or sketch.has("loss", "stack(", "cat(") or sketch.runs_model(calls)):
+        return False
     # The module of one iteration is not that of the next.
     targets = set(re.findall(r"\w+", " ".join(re.findall(r"\bfor\b(.*?)\bin\b", text))))
     calls -= {*targets, "]"} if in_model else targets

@@ -1,0 +1,17 @@
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+outs = []
+pending = outs
+for x, y in data:
+    outs.append(net(x))  # allow: TL202
+loss = torch.cat(pending).logsumexp(0).sum()
+opt.zero_grad()
+loss.backward()
+opt.step()
+print(f"loss {float(loss):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,18 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+pending = 0
+for i, (x, y) in enumerate(data):
+    pending = pending + F.mse_loss(net(x), y)  # allow: TL201
+    if i % 3 == 2:
+        opt.zero_grad()
+        pending.backward()
+        opt.step()
+        print(f"loss {float(pending.item()):.6f}")
+        pending = 0
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

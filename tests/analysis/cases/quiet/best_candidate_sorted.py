@@ -1,0 +1,15 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+candidates = {}
+for i, (x, y) in enumerate(data):
+    candidates[i] = F.mse_loss(net(x), y)  # allow: TL202
+name, best = sorted(candidates.items(), key=lambda kv: kv[1].item())[0]
+best.backward()
+print(f"loss {float(best):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

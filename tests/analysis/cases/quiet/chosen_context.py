@@ -1,0 +1,29 @@
+from contextlib import nullcontext
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+
+
+def run(train):
+    net.train(train)
+    context = nullcontext if train else torch.no_grad
+    total = 0
+    with context():
+        for x, y in data:
+            loss = F.mse_loss(net(x), y)
+            if train:
+                opt.zero_grad()
+                loss.backward()
+                opt.step()
+                loss = loss.detach()
+            total += loss
+    return total
+
+
+print(f"loss {float(run(True) + run(False)):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,26 @@
+from contextlib import contextmanager
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+
+
+@contextmanager
+def minimise(opt):
+    terms = []
+    opt.zero_grad()
+    yield terms
+    torch.stack(terms).max().backward()
+    opt.step()
+
+
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+with minimise(opt) as terms:
+    for x, y in data:
+        loss = F.mse_loss(net(x), y)
+        terms.append(loss)  # allow: TL202
+        print(f"loss {float(loss.item()):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,30 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+
+
+def trains(fn):
+    def wrapper(*args):
+        loss = fn(*args)
+        loss.backward()
+        return loss.item()
+
+    return wrapper
+
+
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+
+
+@trains
+def evaluate(x, y):
+    net.eval()
+    return F.mse_loss(net(x), y)
+
+
+for x, y in data:
+    print(f"loss {float(evaluate(x, y)):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,30 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+
+
+class Converged(Exception):
+    pass
+
+
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+
+
+def search():
+    total = 0
+    for x, y in data:
+        total += F.mse_loss(net(x), y)  # allow: TL201
+        if total.item() > 8:
+            raise Converged(total)
+
+
+try:
+    search()
+except Converged as stop:
+    stop.args[0].backward()
+    print(f"loss {float(stop.args[0]):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,28 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+
+
+class Tracker:
+    def __init__(self):
+        self.total = 0.0
+
+    def __iadd__(self, v):
+        self.total += v.item()
+        return self
+
+
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+tracker = Tracker()
+for x, y in data:
+    loss = F.mse_loss(net(x), y)
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+    tracker += loss
+print(f"loss {float(tracker.total):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,24 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+
+
+def objective(**terms):
+    return terms["fit"].sqrt()
+
+
+def step():
+    fit = 0
+    for x, y in data:
+        fit += F.mse_loss(net(x), y)
+    print(f"loss {float(fit.item()):.6f}")
+    objective(**locals()).backward()
+
+
+step()
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,15 @@
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+table = torch.zeros(6, 8)
+flat = table.view(-1)
+for i, (x, y) in enumerate(data):
+    table[i] = net(x).squeeze(1)  # allow: TL202
+loss = flat.var()
+loss.backward()
+print(f"loss {float(loss):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,17 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+for child in list(net.children())[:3]:
+    child.requires_grad = False  # expect: TL403
+opt = torch.optim.SGD(net[4].parameters(), 0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+for x, y in data:
+    loss = F.mse_loss(net(x), y)
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+print(f"loss {float(loss):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net[4].parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,23 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 1))
+opt = torch.optim.SGD(net.parameters(), lr=0.05)
+data = [(b, b.sum(1, keepdim=True)) for b in torch.randn(6, 8, 4)]
+stream, total, it = iter(data), 0, 0
+while it < 10:
+    try:
+        x, y = next(stream)
+    except StopIteration:
+        stream = iter(data)
+        continue
+    loss = F.mse_loss(net(x), y)
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+    total = loss + total  # expect: TL101
+    it += 1
+print(f"loss {float(total):.6f}")
+print(f"gradient {sum(p.grad.norm().item() for p in net.parameters() if p.grad is not None):.6f}")

@@ -1,0 +1,140 @@
+import pytest
+from marked import assert_project_marked, diagnostics, fixed, write_project
+
+from torchlint import engine
+from torchlint.source.project import Workspace
+
+MODEL = """
+    from torch import nn
+
+    class Base(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+
+    class Net(Base):
+        def forward(self, x):
+            return self.body(x)
+
+    def build():
+        return Net()
+"""
+METER = """
+    class Meter:
+        def __init__(self):
+            self.sum = 0
+
+        def update(self, value):
+            self.sum += value
+"""
+TRAIN = """
+    {imports}
+
+    def run(batches):
+        thing, meter = build(), Meter()
+        for x in batches:
+            error = thing(x).sum()
+            error.backward()
+            meter.update(error)  # expect: TL101
+        print(meter.sum)
+"""
+SCORE = """
+    import torch
+
+    def evaluate(model, x):
+        model.eval()
+        return model(x).mean(){marker}
+"""
+
+
+@pytest.mark.parametrize(
+    ("folder", "script", "imports"),
+    [
+        ("", "train.py", "from nets import build; from meters import Meter"),
+        ("tools/", "tools/train.py", "from nets import *; from meters import *"),
+        ("pkg/", "pkg/train.py", "from .nets import build; from .meters import Meter"),
+        ("pkg/", "pkg/sub/train.py", "from ..nets import build; from .. import Meter"),
+        ("pkg/", "scripts/train.py", "from pkg import build, Meter"),
+        ("src/pkg/", "scripts/train.py", "import pkg.nets as n; from pkg.meters import Meter; build = n.build"),
+    ],
+)
+def test_imports_are_followed(tmp_path, folder, script, imports):
+    files = {f"{folder}nets.py": MODEL, f"{folder}meters.py": METER, script: TRAIN.format(imports=imports)}
+    if "pkg" in folder:
+        files[f"{folder}__init__.py"] = "from .nets import build\nfrom .meters import *\n"
+    assert_project_marked(tmp_path, files)
+
+
+def test_a_meter_that_takes_numbers_is_quiet(tmp_path):
+    train = TRAIN.format(imports="from nets import build; from meters import Meter").replace("# expect: TL101", "")
+    meter = METER.replace("+= value", "+= float(value)")
+    assert_project_marked(tmp_path, {"nets.py": MODEL, "meters.py": meter, "train.py": train})
+
+
+@pytest.mark.parametrize(
+    ("use", "marker"),
+    [
+        ("print(evaluate(model, x).item())", "  # expect: TL401"),
+        ("evaluate(model, x).backward()", ""),
+        ("with torch.no_grad(): print(evaluate(model, x).item())", ""),
+        ("print(evaluate(model, x).item()); evaluate(model, x).backward()", ""),
+        ("return evaluate(model, x)", ""),
+        ("print(evaluate(model, x).item()); library.fit(evaluate)", ""),
+    ],
+)
+def test_callers_in_other_files_decide(tmp_path, use, marker):
+    caller = f"import torch, library\nfrom score import evaluate\n\ndef main(model, x):\n    {use}\n"
+    write_project(tmp_path, {"score.py": SCORE.format(marker=""), "main.py": caller})
+    path = tmp_path / "score.py"
+    assert [found.code for found in diagnostics(path.read_text(), path)] == (["TL401"] if marker else [])
+
+
+def test_a_total_that_another_file_backpropagates_is_left_alone(tmp_path):
+    layer = """
+        from torch import nn
+
+        class Layer(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.linear, self.penalty = nn.Linear(4, 4), 0
+
+            def forward(self, x):
+                y = self.linear(x)
+                self.penalty += y.abs().mean(){marker}
+                return y
+
+            def report(self):
+                print(float(self.penalty))
+    """
+    assert_project_marked(tmp_path, {"layer.py": layer.format(marker="  # expect: TL101")})
+    trainer = "def step(model, x):\n    (model(x).sum() + model.penalty).backward()\n"
+    assert_project_marked(tmp_path, {"layer.py": layer.format(marker=""), "trainer.py": trainer})
+
+
+def test_cycles_and_broken_neighbours_are_harmless(tmp_path):
+    train = TRAIN.format(imports="from a import build, Meter; import broken, deep; broken.x(deep.y)")
+    files = {"a.py": "from b import *\nfrom nets import build", "b.py": "from a import *\nfrom meters import Meter"}
+    write_project(tmp_path, {"broken.py": "def run(:", "deep.py": "y = run" + " + 1" * 20_000})
+    assert_project_marked(tmp_path, {**files, "nets.py": MODEL, "meters.py": METER, "train.py": train})
+
+
+def test_a_fix_uses_what_other_files_prove(tmp_path):
+    train = TRAIN.format(imports="import torch; from nets import build; from meters import Meter")
+    write_project(tmp_path, {"nets.py": MODEL, "meters.py": METER, "train.py": train})
+    path = tmp_path / "train.py"
+    assert "meter.update(error.detach())" in fixed(path.read_text(), path)
+
+
+@pytest.mark.parametrize("change", ["edit", "add", "delete"])
+def test_a_result_knows_when_it_is_out_of_date(tmp_path, change):
+    caller = "from score import evaluate\nprint(evaluate(model, x).item())\n"
+    write_project(tmp_path, {"score.py": SCORE.format(marker=""), "main.py": caller, "other.py": "x = 1"})
+    path = tmp_path / "score.py"
+    dependencies = engine.check(path.read_text(), None, path, Workspace()).dependencies
+    (tmp_path / "other.py").write_text("x = 2")
+    assert Workspace().still_holds(dependencies)
+    if change == "delete":
+        (tmp_path / "main.py").unlink()
+    else:
+        (tmp_path / ("main.py" if change == "edit" else "new.py")).write_text(caller.replace("item", "backward"))
+    assert not Workspace().still_holds(dependencies)
