@@ -18,8 +18,9 @@ ROOT = Path(__file__).parents[1]
 PAGE = """\
 # What each fix saves
 
-Measured on **{device}** with torch {torch}, on one thread, by `torchlint verify fixtures --unsafe-fixes --device
-{kind}`. `python benchmarks/savings.py` writes this page. The fixtures are small, so read the ratios and not the sizes.
+Measured on **{device}** with torch {torch}, on one thread, by
+`torchlint verify fixtures --unsafe-fixes --device {kind}`. `python benchmarks/savings.py` writes this page.
+The fixtures are small, so read the ratios and not the sizes.
 [Verifying a fix](verify.md) defines the figures and the verdicts; `changed (meant)` is a fix that changes gradients by
 design.
 
