@@ -41,8 +41,11 @@ def run(program, **given):
         except Exception as error:
             outcome.error = f"{type(error).__name__}: {error}"
     outcome.printed = output.getvalue().split()
+    seen = set()
     for name, module in namespace.items():
-        if isinstance(module, torch.nn.Module):
+        # By its first name only, since a fix may move a later alias into a function.
+        if isinstance(module, torch.nn.Module) and module not in seen:
+            seen.add(module)
             outcome.tensors |= {f"{name}.{key}.grad": _copy(value.grad) for key, value in module.named_parameters()}
             outcome.tensors |= {f"{name}.{key}": value for key, value in module.state_dict().items()}
     return outcome

@@ -93,6 +93,10 @@ def test_a_fix_that_changes_results_fails(program, target, replacement, safety):
     assert found == [f"{safety} fix of TL201: results differ"]
 
 
+def test_a_fix_may_remove_an_alias_of_a_module():
+    assert failures(TRAINING + "    alias = net\n", "TL202", "alias = net", "pass") == []
+
+
 def test_a_fix_that_may_change_gradients_must_still_run():
     (kind,) = failures(RECURRENT, "TL103", "state = net(x + state)", "state = net(x + state).detach()", safe=False)
     assert kind.startswith("unsafe fix of TL103: RuntimeError")
