@@ -137,10 +137,18 @@ FIXED = {
             total.backward()
         """),
     ),
+    "one-line loop and semicolons": (
+        training("""
+        total = 0
+        for x, y in data: total += F.mse_loss(net(x), y)
+        optimizer.zero_grad(); total.backward(); print(total)
+        """),
+    ),
     "stack and mean": (listed("total = torch.stack(losses).mean()"), "(loss / len(data)).backward()"),
     "torch.mean of a stack": (listed("total = torch.mean(torch.stack(losses, dim=0))"),),
     "stack and sum": (listed("total = torch.stack(losses).sum() * 0.25"),),
     "builtin sum": (listed("total = sum(losses) / len(losses)"),),
+    "mean along the list": (listed("total = torch.stack(losses).mean(0)"),),
     "stack of vectors": (listed("total = torch.stack(losses).mean()", "losses.append(net(x).std(0))"),),
     "cat of uneven vectors": (listed("total = torch.cat(losses).mean()", "losses.append(net(x).std(1))"),),
     "list with continue": (listed("total = torch.stack(losses).mean()", SKIP + "losses.append(net(x).std())"),),
@@ -211,6 +219,7 @@ FIXED = {
         sharing("encoder.requires_grad_(epoch == 1)\nz = encoder(inputs)", "net(z).std()"),
     ),
     "shared tensor made without grad": (sharing("with torch.no_grad():\n    z = encoder(inputs)", "net(z).std()"),),
+    "shared parts of a chunk": (sharing("u, v = encoder(inputs[1:]).chunk(2)", "net(u * v).std()"), "u_leaf * v_leaf"),
     "shared weight": (sharing("w = encoder[0].weight.exp()", "(net(x) @ w).std()"),),
     "shared list": (sharing("z = [encoder(inputs), encoder(targets)]", "net(z[0] * z[1]).std()"), "retain_graph=True"),
     "shared tensor read by a helper": (
@@ -283,6 +292,10 @@ DECLINED = {
         summed("(total + side).backward()", "z = encoder(inputs)\ntotal = 0", "side = z.std()\ntotal += net(z).std()"),
         "from the loop",
     ),
+    "mean across the list": (
+        listed("total = torch.stack(losses, 1).mean(0).sum()", "losses.append(net(x).std(0))"),
+        "could not be followed",
+    ),
     "graph retained": (summed("total.backward(retain_graph=True)"), "plain"),
     "step in between": (summed("optimizer.step()\ntotal.backward()"), "`step()`"),
     "gradients read in between": (summed("print(net[0].weight.grad)\ntotal.backward()"), "gradients are read"),
@@ -305,6 +318,10 @@ DECLINED = {
             "optimizer.zero_grad()", ""
         ),
         "start at zero",
+    ),
+    "backward now and then": (
+        summed("", line="total += net(x).std()\nif len(x) == 4:\n    total.backward()\n    total = 0"),
+        "inside the loop",
     ),
     "backward in the caller": (
         program(

@@ -56,7 +56,7 @@ def script(body, encoder=PLAIN):
 
 
 CALL = "features.append(self.encoder(clip[:, t]))"
-KEPT = "buffers_kept(self.encoder)"
+KEPT = "BuffersKept(self.encoder)"
 
 FIXED = {
     "one call": (looped(CALL), "checkpoint(self.encoder, clip[:, t], use_reentrant=False)"),
@@ -116,12 +116,13 @@ FIXED = {
         KEPT,
     ),
     "BatchNorm": (looped(CALL, encoder=NORMED), KEPT),
+    "BatchNorm and two backwards": (looped(CALL, encoder=NORMED, after="result.backward(retain_graph=True)"), KEPT),
     "BatchNorm and pooling": (looped("features.append(self.encoder(clip[:, t]).amax(0))", encoder=NORMED), KEPT),
     "BatchNorm in a class": (
         looped(CALL, encoder="Block()", before=block("self.norm = nn.BatchNorm1d(4)", "x = self.norm(x)")),
         KEPT,
     ),
-    "encoder from the caller": (looped(CALL, encoder="encoder"), "buffers_kept("),
+    "encoder from the caller": (looped(CALL, encoder="encoder"), "BuffersKept("),
     "encoder from a list": (looped(CALL, encoder="nn.Sequential(*[nn.Linear(4, 4), nn.BatchNorm1d(4)] * 2)"), KEPT),
     "name `checkpoint` in use": (looped(CALL, after="checkpoint = {}"), "checkpointed(self.encoder"),
     "script": (script("features = []\nfor t in range(6):\n    features.append(encoder(clip[:, t]).mean(0) * step)"),),
@@ -169,11 +170,11 @@ def test_what_would_not_recompute_the_same_is_left_to_the_user(case):
 
 
 def test_a_module_without_statistics_needs_no_helper():
-    assert "buffers_kept" not in assert_same_after_fix(looped(CALL, encoder="Block()", before=block()), "TL202")
+    assert "BuffersKept" not in assert_same_after_fix(looped(CALL, encoder="Block()", before=block()), "TL202")
 
 
 def test_two_loops_share_one_helper_in_the_files_indentation():
     body = "features = [self.encoder(x) for x in clip.unbind(1)]\nfor x in clip.flip(1).unbind(1):\n"
     text = model(body + "    features.append(self.encoder(x).exp())", NORMED).replace("    ", "\t")
     after = assert_same_after_fix(text, "TL202")
-    assert (after.count("def buffers_kept"), after.count("use_reentrant=False"), "    " in after) == (1, 2, False)
+    assert (after.count("class BuffersKept"), after.count("use_reentrant=False"), "    " in after) == (1, 2, False)

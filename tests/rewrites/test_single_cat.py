@@ -57,6 +57,12 @@ UNSAFE = {
     "another first piece": (
         growing(f"if rows is None:\n    rows = torch.ones(1, 3)\nelse:\n    {GROW}", "rows = None"),
     ),
+    "flag for the first piece": (
+        growing(
+            NAMED + "if first:\n    rows = piece\n    first = False\nelse:\n    rows = torch.cat([rows, piece])",
+            "first = True",
+        ),
+    ),
     "seed that may be None": (
         growing(NAMED + FIRST.format("rows is None"), "rows = torch.ones(2, 1) if count > 9 else None"),
     ),

@@ -189,9 +189,9 @@ class _PerIteration:
     def _under(self, guards: Sequence[cst.If], lines: list[str]) -> list[str]:
         return self.composer.nested(f"if {self._condition(guards)}:", lines) if guards else lines
 
-    def _clearing(self) -> tuple[list[str], list[cst.BaseStatement]]:
+    def _clearing(self) -> tuple[list[str], list[cst.CSTNode]]:
         """A `zero_grad()` between the loop and the backward goes before the loop."""
-        lines, moved = list[str](), list[cst.BaseStatement]()
+        lines, moved = list[str](), list[cst.CSTNode]()
         for call in self.context.trace.during(OptimizerCall, range(self.loops[0].serial, self.backward.serial)):
             statement = self.unit.statement(call.node)
             reason = f"`{call.name}()` runs between the forward passes and the backward"
@@ -202,15 +202,19 @@ class _PerIteration:
             guards = [guard for guard in self.tail.guards if guard in self.unit.ancestors(statement)]
             is_skipped = any(map(variables.jumps, self.tail.statements[: self.tail.statements.index(statement)]))
             require(not is_skipped and all(guard in self.conditions for guard in guards), reason)
-            line = self.composer.own_line(statement)
-            span = self.composer.span(line)
-            end = self.composer.line_end(span.end)
+            span = self.composer.span(statement)
+            end = self.composer.line_end(span.end) if self.composer.line(statement) else span.end
             lines += self._under(guards, [self.composer.text[span.start : end]])
-            moved.append(line)
+            moved.append(statement)
         return lines, moved
 
-    def _instead_of_backward(self, ending: list[str], moved: list[cst.BaseStatement]) -> list[Edit]:
-        composer, line = self.composer, self.composer.own_line(self.tail.statement)
+    def _instead_of_backward(self, ending: list[str], statements: list[cst.CSTNode]) -> list[Edit]:
+        composer, backward = self.composer, self.tail.statement
+        shared = self.unit.parents[backward]
+        if type(shared) is cst.SimpleStatementLine and not set(shared.body) <= {backward, *statements}:
+            apart = [composer.remove_lines(composer.own_line(each)) for each in statements if each not in shared.body]
+            return [*apart, composer.split_line(shared, {**dict.fromkeys(statements, ()), backward: ending})]
+        line, moved = composer.own_line(backward), [composer.own_line(each) for each in statements]
         if ending or not set(composer.siblings(line)) <= {line, *moved}:
             return [*map(composer.remove_lines, moved), composer.replace_statement(line, ending)]
         block = self.unit.parents[self.unit.parents[line]]
@@ -291,12 +295,12 @@ class _PerIteration:
         for group, anchor in independence.groups(composer, self.loops[-1], self.summands):
             named = []
             for summand in group:
-                line = composer.own_line(summand.statement)
+                line = composer.line(summand.statement) or anchor
                 name, lines = self._named(summand, cuts.renamed, *[f"{summand.holder}_part"] * (len(group) > 1))
                 named.append((summand, name))
                 if summand is group[-1] and anchor is line:
                     lines += self._backward(named, steps, cuts)
-                edits += [composer.insert_before(line, *lines)] * bool(lines)
+                edits += [composer.insert_above(line, lines)] if lines else []
                 start, end = (
                     composer.outer_span(summand.terms[0][1]).start,
                     composer.outer_span(summand.terms[-1][1]).end,
@@ -305,7 +309,7 @@ class _PerIteration:
                 edits += [composer.overwrite(copy, f"{name}.detach()") for copy in summand.copies]
                 parts = (*summand.copies, *(node for _, node in summand.terms))
                 replaced.update(each for node in parts for each in syntax.walk(node))
-            if anchor is not composer.line(group[-1].statement):
+            if anchor is not line:
                 edits.append(composer.insert_after(anchor, *self._backward(named, steps, cuts)))
         for loop in reversed(self.loops[1:]):
             if (inner := cuts.by_loop[loop]) and loop.node is not None:
@@ -337,8 +341,8 @@ class _PerIteration:
             iterable = standalone(composer.written(loop.node.iter, {**renamed, **self.weights.iterables}))
             body = composer.nested(f"for {composer.written(loop.node.target, renamed)} in {iterable}:", body)
         lines = [*before, *self.weights.setup(cuts.renamed), f"{collected} = []", *body]
-        line, last = composer.own_line(self.start), composer.own_line(self.tail.statement)
-        if line is last:
+        line = composer.own_line(self.start)
+        if self.start is self.tail.statement:
             return [composer.replace_statement(line, [*lines, *ending])]
         if collected != self._comprehension_name():
             whole = composer.outer_span(comprehension)

@@ -13,19 +13,22 @@ from torchlint.fixes.composer import Composer
 from torchlint.fixes.declined import require
 
 _ALIASED_IMPORT = "from torch.utils.checkpoint import checkpoint as checkpointed"
-_CONTEXTS = ("contextmanager", "nullcontext")
-_SUMMARY = "Undo what recomputing a checkpoint does to buffers, such as BatchNorm's running statistics."
-# A checkpoint ends its recomputation by raising, hence `finally`; `.data` leaves the version counters alone.
+_SUMMARY = "Undoes what recomputing a checkpoint does to buffers, such as BatchNorm's running statistics."
+# A class, since each backward through a retained graph enters it again. `.data` leaves the version counters alone.
 _HELPER = f'''\
-@contextmanager
-def buffers_kept(*modules):
+class BuffersKept:
 \t"""{_SUMMARY}"""
-\tsaved = [(buffer, buffer.clone()) for module in modules for buffer in module.buffers()]
-\ttry:
-\t\tyield
-\tfinally:
-\t\tfor buffer, value in saved:
-\t\t\tbuffer.data.copy_(value)'''
+
+\tdef __init__(self, *modules):
+\t\tself.modules = modules
+
+\tdef __enter__(self):
+\t\tself.saved = [(buffer, buffer.clone()) for module in self.modules for buffer in module.buffers()]
+
+\tdef __exit__(self, *exception):
+\t\tfor buffer, value in self.saved:
+\t\t\tbuffer.data.copy_(value)
+\t\tdel self.saved'''
 
 
 def checkpoint_name(composer: Composer) -> tuple[str, list[Edit]]:
@@ -39,20 +42,20 @@ def checkpoint_name(composer: Composer) -> tuple[str, list[Edit]]:
 
 def keeping_buffers(composer: Composer, modules: Sequence[str]) -> tuple[str, list[Edit]]:
     """A `context_fn` for `checkpoint`, and the edits that define what it uses."""
-    context_fn = f"lambda: (nullcontext(), buffers_kept({', '.join(modules)}))"
+    context_fn = f"lambda: (nullcontext(), BuffersKept({', '.join(modules)}))"
     if _SUMMARY in composer.text:
         return context_fn, []
-    missing = [name for name in _CONTEXTS if composer.name_for(f"contextlib.{name}") != (name, [])]
-    for name in ("buffers_kept", *missing):
+    is_imported = composer.name_for("contextlib.nullcontext") == ("nullcontext", [])
+    for name in ("BuffersKept",) if is_imported else ("BuffersKept", "nullcontext"):
         require(not re.search(rf"(?<![\w.]){name}\b", composer.text), f"the name `{name}` is taken")
     start, end = _imports(composer)
     following = composer.text[end:]
     blank_lines = len(following) - len(following.lstrip("\n")) - 1
     helper = "\n\n\n" + _HELPER.replace("\t", composer.step) + "\n" * max(2 - blank_lines, 0)
     edits = [Edit(end, end, helper)]
-    if missing:
+    if not is_imported:
         gap = "\n" if re.match(r"(?:import|from) (?:torch|numpy)", composer.text[start:]) else ""
-        edits.append(Edit(start, start, f"from contextlib import {', '.join(missing)}\n{gap}"))
+        edits.append(Edit(start, start, f"from contextlib import nullcontext\n{gap}"))
     return context_fn, edits
 
 

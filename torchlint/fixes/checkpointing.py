@@ -293,7 +293,9 @@ class _Checkpointing:
         require("super" not in {word for node in region for word in syntax.words(node)}, "`super()` cannot move")
         self._check_inputs(inputs)
         self._check_unchanged({word for node in region for word in syntax.words(node)})
-        name = composer.new_name(f"run_{syntax.last_name(self.sites[0]).strip('_')}")
+        name = composer.new_name(
+            f"run_{syntax.last_name(self.sites[0]).strip('_') if len(self.sites) == 1 else 'layers'}"
+        )
         arguments = [each.value for each in inputs]
         calls = [call for call in inside if type(call) is cst.Call and not effects.is_pure_call(self.frame, call, True)]
         calls.sort(key=lambda call: composer.span(call).start)

@@ -94,6 +94,27 @@ class Composer(Editor):
         """Remove statements that have moved, with the comment after them."""
         return Edit(self.line_start(self.span(first).start), self.line_end(self.span(last or first).end) + 1, "")
 
+    def releasing(self, name: str, after: cst.BaseStatement) -> list[str]:
+        """`del name` for a list of tensors that has been copied, unless the function is about to return."""
+        siblings = self.siblings(after)
+        rest = list(syntax.statements(siblings[siblings.index(after) + 1 :]))
+        is_last = not rest and after in self.code.body and not self.code.is_top_level
+        returns_at_once = bool(rest) and type(rest[0]) is cst.Return and cst.Call not in map(type, syntax.walk(rest[0]))
+        return [] if is_last or returns_at_once else [f"del {name}"]
+
+    def insert_above(self, line: cst.CSTNode, lines: Sequence[str]) -> Edit:
+        """Like `insert_before`, and makes a block of the body of a one-line loop."""
+        if type(line) is not cst.SimpleStatementSuite:
+            return self.insert_before(line, *lines)
+        start = self.span(line.body[0]).start
+        indent = self.indent(self.unit.parents[line]) + self.step
+        return Edit(len(self.text[:start].rstrip(" \t")), start, "".join(f"\n{indent}{row}" for row in [*lines, ""]))
+
+    def split_line(self, line: cst.SimpleStatementLine, instead: Mapping[cst.CSTNode, Sequence[str]]) -> Edit:
+        """Give each statement of `a; b; c` its own line, with other lines `instead` of some."""
+        rows = [row for each in line.body for row in instead.get(each, [self.source(each)])]
+        return self.replace_statement(line, rows)
+
     def comments(self, node: cst.CSTNode) -> list[str]:
         span = self.span(node)
         return [found.group() for found in self._outside_strings(node, r"#.*", span)]

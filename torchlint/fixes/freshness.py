@@ -73,8 +73,9 @@ class Sharing:
             return min(self.of(node.value), Freshness.RESHAPED)
         if type(node) is cst.Name:
             source = variables.definition(self._unit, node)
-            is_exposed = source is None or self.is_changed(node) or self._may_change_elsewhere(node)
-            return Freshness.SHARED if source is None or is_exposed else self.of(source)
+            if source is None or source not in syntax.walk(self._node) or variables.is_shared(self._unit, node.value):
+                return Freshness.SHARED
+            return Freshness.SHARED if self.is_changed(node) or self._may_change_elsewhere(node) else self.of(source)
         return Freshness.FRESH if self._allocates(node) else Freshness.SHARED
 
     def _may_change_elsewhere(self, variable: cst.Name) -> bool:

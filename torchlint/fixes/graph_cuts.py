@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import libcst as cst
@@ -59,8 +59,11 @@ def _holds_weights(value: Value) -> bool:
     return is_module or any(map(value.has, (Mark.MODULE, Mark.PARAMETER, Mark.DIFFERENTIATED)))
 
 
-def always_has_graph(value: Value | None, is_strict: bool = True) -> bool:
-    """Whether `value` requires grad whichever branches ran. Unless `is_strict`, unseen code is taken to keep graphs."""
+def always_has_graph(value: Value | None, is_strict: bool = True, reached: Collection[Value] = ()) -> bool:
+    """Whether `value` requires grad whichever branches ran.
+
+    Unless `is_strict`, unseen code is taken to keep graphs. The branches that made `reached` are known to run.
+    """
     answers: dict[Value, bool] = {}
     order = sorted(graphs.upstream([value] if value else [], graphs.keeps_graph), key=lambda each: each.serial)
     for each in order:
@@ -68,7 +71,8 @@ def always_has_graph(value: Value | None, is_strict: bool = True) -> bool:
         inputs = [answers.get(source, False) for source, link in each.inputs if link <= limit]
         origin = each.origin if type(each) is Data else None
         if type(each) is Data and each.operation in ("join", "carried"):
-            answers[each] = bool(inputs) and all(inputs)
+            taken = [answers.get(source, False) for source, _ in each.inputs if source in reached]
+            answers[each] = bool(inputs) and all(taken or inputs)
         elif is_strict:
             is_start = origin is not None and origin.grad is Grad.ON
             answers[each] = any(inputs) or bool(
@@ -144,16 +148,19 @@ class Cuts:
             if not self._can_cut(value, uses, loop, scope):
                 self.must_be_retained = True
                 return
-            leaf = self.composer.new_name(f"{uses[0].value}_leaf")
-            self.by_loop[loop].append(Cut(uses[0].value, leaf, self._is_certain(value, scope)))
-            self.renamed.update(dict.fromkeys(variables.mentions(scope, uses[0].value), leaf))
+            # The parts of a `chunk` are all one value to the analysis, which cannot tell which of them is used.
+            names = list(dict.fromkeys(each.value for each in uses))
+            for name in names:
+                leaf = self.composer.new_name(f"{name}_leaf")
+                self.by_loop[loop].append(Cut(name, leaf, len(names) == 1 and self._is_certain(value, scope)))
+                self.renamed.update(dict.fromkeys(variables.mentions(scope, name), leaf))
 
     def _can_cut(self, value: Value, uses: list[cst.Name], loop: Loop, scope: cst.CSTNode) -> bool:
-        """Whether the loop reaches a tensor through one variable, which it leaves alone."""
+        """Whether the loop reaches a tensor only through variables, which it leaves alone."""
         names = {each.value for each in uses}
-        if len(names) != 1 or not names.isdisjoint(variables.changed(scope)) or not graphs.is_tensor(value):
+        if not names or not names.isdisjoint(variables.changed(scope)) or not graphs.is_tensor(value):
             return False
-        if len(uses) != len(variables.mentions(scope, uses[0].value)):
+        if len(uses) != sum(len(variables.mentions(scope, name)) for name in names):
             return False
         if any(self.frame.values.get(each) is value for each in syntax.walk(scope) if type(each) is cst.Attribute):
             return False
@@ -197,7 +204,8 @@ class Cuts:
         if root:
             line = f"{pending}.append(({root}, None))"
             lines += [line] if is_root_certain else composer.nested(f"if {self.requires_grad(root)}:", [line])
-        return [*lines, *composer.nested(f"if {pending}:", [f"{backward}(*zip(*{pending}))"])], imports
+        call = [f"{backward}(*zip(*{pending}))"]
+        return [*lines, *(call if root and is_root_certain else composer.nested(f"if {pending}:", call))], imports
 
     def requires_grad(self, root: str) -> str:
         # After an empty loop the total may still be the number that it started as.

@@ -57,9 +57,10 @@ def check(
     require(summands and all(store.grad is not Grad.UNSURE for store in stores), "grad may be off in the loop")
     between = range(loop.serial, backward.serial)
     require(not trace.during(Backward, between), "another backward runs before this one")
+    subtotals = set(_subtotals(context, loop))
     for summand in summands:
         values = [frame.values.get(node) for _, node in summand.terms]
-        require(any(always_has_graph(each, is_strict=False) for each in values), "some losses may have no graph")
+        require(any(always_has_graph(each, False, subtotals) for each in values), "some losses may have no graph")
         mentions = (variables.mentions(node, summand.holder) for _, node in summand.terms)
         require(not any(mentions), f"each loss depends on `{summand.holder}`")
     losses = [value for each in summands for _, node in each.terms if (value := frame.values.get(node))]
@@ -88,6 +89,16 @@ def check(
     require("grad" not in words, "gradients are read before the backward")
 
 
+def _subtotals(context: Context, outer: Loop) -> Iterator[Value]:
+    """What inner loops leave behind, where they add to it as often in one iteration of `outer` as in any other."""
+    changed = variables.changed(outer.node) if outer.node else set()
+    for loop in context.trace.loops:
+        if loop.serial in outer.extent and loop.frame is outer.frame and type(loop.node) is cst.For:
+            is_straight = not variables.jumps(loop.node) and cst.If not in map(type, syntax.walk(loop.node))
+            if is_straight and changed.isdisjoint(variables.names(loop.node.iter)):
+                yield from (value for carried in loop.carried.values() for value in carried.next)
+
+
 def _words_during(frame: Frame, extent: range) -> Iterator[str]:
     for node, when in frame.extents.items():
         if isinstance(node, cst.BaseSmallStatement) and when.start in extent and when.stop in extent:
@@ -112,11 +123,12 @@ def _check_setting(unit: Unit, context: Context, loop: Loop) -> None:
         require(not is_cast, "backward should not run under the `autocast` that is around the loop")
 
 
-def groups(
-    composer: Composer, loop: Loop, summands: Sequence[Summand]
-) -> list[tuple[list[Summand], cst.BaseStatement]]:
+def groups(composer: Composer, loop: Loop, summands: Sequence[Summand]) -> list[tuple[list[Summand], cst.CSTNode]]:
     """Losses that share one backward, since they may share a graph; each group with its last line."""
     unit, by_block = composer.unit, dict[cst.CSTNode, list[tuple[Summand, cst.BaseStatement]]]()
+    body = getattr(loop.node, "body", None)
+    if type(body) is cst.SimpleStatementSuite and list(body.body) == [each.statement for each in summands[:1]]:
+        return [(list(summands), body)]
     for summand in sorted(summands, key=lambda each: composer.span(each.statement).start):
         line = composer.own_line(summand.statement)
         # The backward goes after a `with autocast()`, not in it.

@@ -43,6 +43,9 @@ def rescaling(
 def _starts_from_zero(context: Context, loop: Loop, backward: Backward) -> bool:
     """Whether the gradients are cleared for each run of the loop, and nothing else adds to them before it."""
     backwards = context.trace.all(Backward)
+    runs_once = context.trace.root.code.is_top_level and all(each.node is None for each in backward.loops)
+    if runs_once and backwards == [backward]:
+        return True
     for call in context.trace.during(OptimizerCall, context.frame.extent):
         is_each_time = call.loops == backward.loops and set(call.guards) <= set(loop.guards)
         if call.name == "zero_grad" and is_each_time:

@@ -199,10 +199,15 @@ class Follower:
             return inner
         is_whole = len(operands) == 1 and len(node.args) == len(arguments)
         along_list = [syntax.code(each.value) for each in node.args[len(arguments) + 1 - len(operands) :]] == ["0"]
+        along_list = along_list and self._is_stacked_in_front(operands[0])
         require(name in ("sum", "mean") and (is_whole or along_list), _NOT_FOLLOWED)
         reduced = tuple(self._reduced(term, name, operands[0], is_whole) for term in inner.terms)
         require(name == "mean" or not inner.extras, _NOT_FOLLOWED)
         return replace(inner, terms=reduced)
+
+    def _is_stacked_in_front(self, node: cst.BaseExpression) -> bool:
+        is_stack = type(node) is cst.Call and effects.operation(self._frame, node)[0] == "stack"
+        return is_stack and all(syntax.code(each.value) == "0" for each in getattr(node, "args", ())[1:])
 
     def _reduced(self, term: Term, name: str, operand: cst.BaseExpression, is_whole: bool) -> Term:
         for factor in term.factors:

@@ -66,7 +66,9 @@ class Weights:
         statement = statements[0]
         if type(statement) is not cst.AugAssign or type(statement.operator) is not cst.AddAssign:
             return None
-        siblings = self.composer.siblings(self.composer.own_line(statement))
+        if (own := self.composer.line(statement)) is None:
+            return None
+        siblings = self.composer.siblings(own)
         lines = [self.composer.line(each) for each in (statement, *(summand.statement for summand in self.summands))]
         places = [siblings.index(line) for line in lines if line in siblings]
         between = siblings[min(places) : max(places)]
@@ -187,7 +189,7 @@ class Weights:
     def _listed(self, node: cst.BaseExpression) -> str:
         """Take the items before the loop. That must not draw random numbers, or load data, at another time."""
         if node not in self.iterables:
-            require(self._is_at_hand(node), _ONLY_AFTER)
+            require(self._is_at_hand(node) and self._in_loop.isdisjoint(variables.names(node)), _ONLY_AFTER)
             self.iterables[node] = self.composer.new_name("pieces", "batches", "parts")
         return self.iterables[node]
 

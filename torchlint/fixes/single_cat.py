@@ -74,7 +74,7 @@ class _SingleCat:
         start = self._start(bool(none_checks))
         line = composer.own_line(self.loop)
         edits.insert(0, composer.insert_before(line, f"{self.parts} = {start}"))
-        edits.append(composer.insert_after(line, *self._ending(start)))
+        edits.append(composer.insert_after(line, *self._ending(start), *composer.releasing(self.parts, line)))
         return fix_of("Concatenate once after the loop", edits, self.is_safe)
 
     def _check_exits(self) -> None:
@@ -203,7 +203,7 @@ class _SingleCat:
         """The list before the loop. The seed stays in it, since it decides the dtype, and is all an empty loop has."""
         seed = variables.definition(self.unit, self.loop, self.name)
         is_placeholder = seed is not None and (syntax.is_literal(seed) or isinstance(seed, cst.List | cst.Tuple))
-        if self.starts_at_once or (is_placeholder and (self.restarts or may_be_none)):
+        if self.starts_at_once or self._is_unbound() or (is_placeholder and (self.restarts or may_be_none)):
             require(not may_be_none or syntax.is_name(seed, "None"), f"`{self.name}` may not start as `None`")
             return "[]"
         require(may_be_none or seed is not None or not self.restarts, f"`{self.name}` may not exist before the loop")
@@ -212,6 +212,14 @@ class _SingleCat:
         if not is_own and seed is not None:
             require(not self.sharing.is_changed(seed), "the loop changes the first piece in place")
         return f"[] if {self.name} is None else [{self.name}]" if may_be_none and not is_own else f"[{self.name}]"
+
+    def _is_unbound(self) -> bool:
+        """Whether only this loop, which runs once, gives the variable a value."""
+        code = self.unit.code
+        is_repeated = any(isinstance(each, cst.For | cst.While) for each in self.unit.ancestors(self.loop))
+        is_local = self.name.isidentifier() and self.name not in variables.parameters(code) | code.file.shared_names
+        is_only = variables.bindings(code.node, self.name) == variables.bindings(self.loop, self.name)
+        return self.restarts and is_local and is_only and not is_repeated
 
     def _ending(self, start: str) -> list[str]:
         require(self.growths, "the pieces are not written out in the call")

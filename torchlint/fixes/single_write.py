@@ -183,6 +183,7 @@ def _stacked(grid: Grid, composer: Composer) -> Fix:
     ending = [f"{grid_name}[...] {operator} {stack}({cells}).view_as({grid_name})"]
     if not all(axis.is_never_empty for axis in grid.cell_axes):
         ending = composer.nested(f"if {cells}:", ending)
+    ending += composer.releasing(cells, composer.own_line(grid.nest))
     return fix_of("Stack the cells, and write them at once", [*edits, composer.insert_after(grid.nest, *ending)])
 
 

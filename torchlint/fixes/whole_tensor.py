@@ -14,7 +14,7 @@ from torchlint.analysis.values import Container, Mark
 from torchlint.findings import Edit
 from torchlint.fixes import effects, variables
 from torchlint.fixes.composer import LINE_LENGTH, Composer
-from torchlint.fixes.declined import Declined, given, require
+from torchlint.fixes.declined import given, require
 from torchlint.fixes.index_grid import Axis, Grid, subscripts
 
 _INEXACT = "no single expression is shown to be exact"
@@ -166,7 +166,7 @@ class WholeTensor:
         for operand in operands:
             known, colons = self.grid.sizes.rank(operand.tensor), sum(axis is None for axis in operand.axes)
             ranks.append(max(colons, 1) if known is None else known - (len(operand.axes) - colons))
-            if known is None and not colons:  # It may as well be a matrix of one row.
-                raise Declined(_INEXACT)
+            # Without a final `:`, it may as well be a matrix of one row.
+            require(known is not None or (operand.axes and operand.axes[-1] is None), _INEXACT)
         require(all(rank in (1, 2) for rank in ranks) and sum(ranks) - 2 == cell_rank, _INEXACT)
         return ranks

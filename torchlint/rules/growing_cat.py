@@ -33,6 +33,19 @@ def squares(count):
     return rows
 ```
 
+## Fix
+
+The pieces go into a list, which is concatenated after the outermost loop that does not read the tensor. A seed stays
+in the list, since it decides the dtype and is all that an empty loop has. A seed of `None` stays `None` after an empty
+loop.
+
+`cat` copies each piece and a list does not. So the fix is safe only where the tensor is a local variable and each piece
+is shown to be a fresh tensor that is no view and is not changed in place. It is unsafe otherwise, and a piece that may
+be a reused buffer, or a view of a larger tensor, is then collected with `.clone()`.
+
+There is no fix, and the message says why, where the final `cat` could be skipped (inside a `try`, a loop with an
+`else`, an attribute and an early `return`), or where the dimension changes from one iteration to the next.
+
 ## Stays quiet on
 
 - Loops that read or trim the tensor each time: generation, dense blocks, caches, windows. A `None` check is no read.
@@ -79,7 +92,7 @@ class Growth:
 def check(unit: Unit) -> Iterator[Finding]:
     found = {
         growth.store.node: growth
-        for context in ([] if unit.is_unit_test else unit.alone)
+        for context in unit.alone
         for store in direct_facts(context, Store)
         if (growth := _growth(context, store))
     }

@@ -33,9 +33,32 @@ from torch import nn
 class Scorer(nn.Module):
     def forward(self, left, right):
         n, m = left.size(0), right.size(0)
-        scores = torch.stack([(left[i] - right[j]).abs().max() for i in range(n) for j in range(m)]).view(n, m)
+        scores = torch.zeros(n, m)
+        cells = []
+        for i in range(n):
+            for j in range(m):
+                cells.append((left[i] - right[j]).abs().max())
+        if cells:
+            scores[...] = torch.stack(cells).view_as(scores)
         return scores
 ```
+
+## Fix
+
+Unsafe: sums may be taken in another order.
+
+- A loop whose variable is unused is removed, where each of its iterations is shown to compute the same.
+- A product of two indexed tensors becomes one `einsum`, and arithmetic on indexed numbers one broadcast, where that is
+  exact. No intermediate is larger than the result: pairwise distances by broadcasting peak higher than the loops do.
+- Any other body stays in its loops, which collect the cells for one `torch.stack`. That covers temporaries, branches,
+  `+=`, equal blocks and tables of modules. Where each cell comes of a deep module, TL202 then applies.
+
+The statement that allocates the tensor stays, and the result is written into it once, so its dtype, device and layout
+do not change. A cell that is more than one number is given `expand`, since an assignment broadcasts and `stack` does
+not. For a moment the cells, their stack and the tensor are all alive, which can raise a small program's peak.
+
+There is no fix, and the message says why, where the loops are not shown to cover the tensor (a triangle, a skipped
+cell, sizes that the code does not tie together), or where an element is read before the loops end.
 
 ## Stays quiet on
 
@@ -77,9 +100,7 @@ class Writes:
 
 
 def check(unit: Unit) -> Iterator[Finding]:
-    if unit.is_unit_test or not any(
-        _may_have_graph(each) for context in unit.alone for each in _nested_writes(context)
-    ):
+    if not any(_may_have_graph(each) for context in unit.alone for each in _nested_writes(context)):
         return
     seen: set[cst.CSTNode] = set()
     for context in unit.everywhere:

@@ -43,6 +43,29 @@ def step(model, optimizer, examples):
     optimizer.step()
 ```
 
+## Fix
+
+Unsafe: gradients are summed in another order, and the total no longer carries the graph of the passes.
+
+- Each loss gets its own backward, with all that the sum is given later: a divisor, a weight, the mean of a list,
+  `scaler.scale`. The total stays, detached, for logging. A comprehension becomes a loop.
+- The graph is cut at each tensor that the passes share, and backpropagated once afterwards, together with any other
+  term of the loss. Where such a tensor is reached through a list, an attribute or a helper, the backward in the loop
+  gets `retain_graph=True` instead, which saves as much memory but repeats the shared part.
+- A divisor that is known only after the loop is counted ahead where the iterable has a length. Otherwise it divides
+  the gradients of the loop's modules afterwards, which needs them to start at zero.
+- A `zero_grad()` between the loop and the backward moves before the loop.
+
+There is no fix, and the message says why:
+
+- Under DDP, FSDP, DeepSpeed or Accelerate, where each backward would all-reduce, and with `autocast` around the loop.
+- Where the backward is in another function, has arguments, or depends on the losses, as after a check for NaN.
+- Where a loss may be a plain number, gets a weight of its own after the loop, or uses another iteration's output.
+- Where a step, another backward or a read of `.grad` comes between the loop and the backward.
+
+The arguments of a function whose callers are out of sight are taken to be data. If the passes share one that has a
+graph, the second iteration raises torch's error about a second backward.
+
 ## Stays quiet on
 
 - Loops that pass data from one iteration to the next: backpropagation through time, rollouts.
