@@ -59,6 +59,8 @@ def _work(file: File, rules: list[ModuleType], screened: bool) -> Iterator[tuple
     """Each function, and the top level, with the rules that its text does not rule out."""
     if not file.uses_torch and (file.has_rival or (screened and not any(word in file.text for word in _SIGNS))):
         return
+    if file.is_test:  # Tests build graphs on purpose, and on inputs that are too small to matter.
+        rules = [rule for rule in rules if getattr(rule, "APPLIES_TO_TESTS", False)]
     sketches = sketch_of(file)
     applicable = {
         sketch.raw: [rule for rule in rules if not screened or not file.outline.is_split or rule.applies(sketch)]

@@ -72,7 +72,8 @@ def test_a_name_never_makes_a_fix_safe():
         ),
         (
             "def evaluate(x, hook):\n    y = net(x)\n    hook(net)\n    print(y.item())\n",
-            "def evaluate(x, hook):\n    with torch.no_grad():\n        y = net(x)\n    hook(net)\n    print(y.item())\n",
+            "def evaluate(x, hook):\n    with torch.no_grad():\n        y = net(x)\n"
+            "    hook(net)\n    print(y.item())\n",
         ),
         (
             "for x in data:\n    # why\n    print(net(x).item(), '''a\n    b''')\n",
@@ -129,3 +130,8 @@ def test_no_fix_where_no_grad_can_change_results(body):
     [found] = diagnostics(f"{HEAD}{body}\n")
     assert (found.code, found.fix) == ("TL401", None)
     assert "compare the results" in found.remedy
+
+
+def test_a_helper_still_gets_the_holder_itself():
+    before = "def remember(store, value):\n    store.append(value)\ntotal, log = 0, []"
+    assert fixed(in_training("remember(log, loss)", before)) == in_training("remember(log, loss.detach())", before)

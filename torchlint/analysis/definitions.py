@@ -27,8 +27,10 @@ _IMPORTED = re.compile(r"^[ \t\f]*(?:from[ \t]+(\w+)|import[ \t]+([^\n#]+))", re
 _SHARED = re.compile(r"\b(?:global|nonlocal)[ \t]+([\w, \t]+)")
 _TORCH_IDIOM = re.compile(r"\b(?:torch|nn|F)\.\w|\bVariable\(|\.zero_grad\(")
 _TEST_IMPORT = re.compile(r"^(?:import|from) (?:pytest|unittest)\b", re.MULTILINE)
+_GLOBAL_SWITCH = re.compile(r"^[\w.= \t]*\bset_grad_enabled\(False\)[ \t]*(?:#.*)?$", re.MULTILINE)
+_DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)
 _NOT_TOP_LEVEL_CODE = (cst.FunctionDef, cst.Import, cst.ImportFrom)
-_CACHED_CHARACTERS = 2_500_000
+_CACHED_CHARACTERS = 1_500_000
 
 CodeNode = cst.FunctionDef | cst.Lambda | cst.Module
 
@@ -109,7 +111,8 @@ class Code:
 
     @cached_property
     def decorator_names(self) -> set[str]:
-        return {syntax.last_name(decorator) for decorator in self.decorators}
+        header = self.text.partition("def ")[0] if self.name else ""
+        return set(_DECORATOR.findall(header))
 
     @cached_property
     def is_generator(self) -> bool:
@@ -304,6 +307,15 @@ class File:
         if not self.imported_packages.isdisjoint(frameworks.TORCH_FAMILY):
             return "torch" in self.imported_packages or not self.has_rival
         return not self.has_rival and bool(_TORCH_IDIOM.search(self.text))
+
+    @cached_property
+    def has_global_switch(self) -> bool:
+        return "set_grad_enabled" in self.text and bool(_GLOBAL_SWITCH.search(self.outline.top_text))
+
+    @cached_property
+    def switches_grad_off(self) -> bool:
+        """Whether importing the file turns grad off for good."""
+        return self.has_global_switch and "backward" not in self.text
 
     @cached_property
     def is_test(self) -> bool:

@@ -31,8 +31,8 @@ def is_module(forward: Forward) -> Certainty:
         return Certainty.GUESS
     if not file.uses_torch or file.has_rival or module.maker:
         return Certainty.NO
-    is_named = names.is_model(forward.name) and bool(forward.inputs)
-    return Certainty.GUESS if is_named or module.has(Mark.MOVED) else Certainty.NO
+    takes_data = any(type(value) is not Constant for value in forward.inputs)
+    return Certainty.GUESS if takes_data and (names.is_model(forward.name) or module.has(Mark.MOVED)) else Certainty.NO
 
 
 def is_submodule(value: Value) -> bool:

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from torchlint.analysis import syntax
-from torchlint.analysis.definitions import Code, File, is_test_text
+from torchlint.analysis.definitions import Code, File, Import, is_test_text
 from torchlint.analysis.facts import Frame, Trace, UnseenCall
 from torchlint.analysis.resolver import Lineage, Resolver
 from torchlint.analysis.values import Function, Grad, Instance, Value
@@ -20,6 +19,7 @@ from torchlint.source.project import Project
 MAX_CALLER_DEPTH = 3
 MAX_MENTIONS = 16
 _MAX_CONTEXTS = 32
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t].*)?import[ \t]+(?:\([^)]*\)|(?:.*\\\n)*.*)", re.MULTILINE)
 _CALLED_BY_CLASS = ("forward", "__call__", "__init__")
 
 
@@ -106,7 +106,7 @@ class Program:
                 continue
             outer = self.contexts(caller, everywhere, depth + 1)
             found.extend([inner for context in outer for inner in self._in_caller(context, code)] or direct)
-        own = replace(self.own(code), is_switched_off=_turns_grad_off(code.file))
+        own = replace(self.own(code), is_switched_off=code.file.has_global_switch)
         if not any(not context.is_hypothetical for context in found):
             return [own, *found]
         if has_unseen_callers or len(found) > _MAX_CONTEXTS:
@@ -159,7 +159,7 @@ class Program:
         name = re.escape(code.name)
         if code.owner is not None:
             return self.mentioning(code.name, code, everywhere, rf"\.{name}\b")
-        return self.mentioning(code.name, code, everywhere, rf"(?<!def )\b{name}\b", imports=code)
+        return self.mentioning(code.name, code, everywhere, rf"(?<!def )\b{name}\b(?!['\"])", imports=code)
 
     def mentioning(
         self, word: str, near: Code, everywhere: bool, pattern: str | None = None, imports: Code | None = None
@@ -174,9 +174,18 @@ class Program:
             if not search(text) or (imports and not _may_import(text, imports)) or is_test_text(path, text):
                 continue
             if file := self.resolver.file(path):
-                found.extend(_using(file, word, search))
+                found.extend(self._importers(file, imports) if imports else _using(file, word, search))
         codes = [code for code in found if code is not near or code.is_top_level]
         return Mentions([code for code in codes[:MAX_MENTIONS] if code.is_readable], len(codes) <= MAX_MENTIONS)
+
+    def _importers(self, file: File, function: Code) -> Iterator[Code]:
+        """The code in `file` that uses a module's function: by a name that it imports, or through the module."""
+        name = function.name
+        bindings = file.namespace.bindings
+        aliases = [alias for alias, each in bindings.items() if isinstance(each, Import) and each.attribute == name]
+        for alias in dict.fromkeys([name, *aliases]):
+            is_ours = alias not in bindings or self.resolver.name(file, alias) is function
+            yield from _using(file, alias, re.compile(rf"\b{alias}\b" if is_ours else rf"\.{alias}\b").search)
 
     def _other_files(self, word: str, near: File) -> list[str]:
         paths = self.resolver.project.files_mentioning(word)
@@ -204,13 +213,9 @@ def _using(file: File, word: str, search: Callable[[str], object]) -> Iterator[C
 
 
 def _may_import(text: str, function: Code) -> bool:
-    """Whether a file can reach a module's function: it defines none by that name itself, or goes through a module."""
-    name = re.escape(function.name)
-    return not re.search(rf"^def {name}\(", text, re.MULTILINE) or bool(re.search(rf"\.{name}\b", text))
-
-
-def _turns_grad_off(file: File) -> bool:
-    return "set_grad_enabled" in file.top.text and any(
-        type(statement) is cst.Expr and syntax.last_name(statement.value) == "set_grad_enabled"
-        for statement in file.namespace.statements
-    )
+    """A quick test on a file's text, before it is parsed."""
+    path = function.file.path or ""
+    homes = (os.path.splitext(os.path.basename(path))[0], os.path.basename(os.path.dirname(path)))
+    imports = " ".join(_IMPORT.findall(text))
+    words = set(re.findall(r"\w+|\*", imports))
+    return function.name in words or "*" in words or (f".{function.name}" in text and not words.isdisjoint(homes))

@@ -83,10 +83,6 @@ class Unit:
         chain = (node, *self.ancestors(node))
         return next((each for each in chain if isinstance(each, cst.BaseSmallStatement | cst.BaseStatement)), node)
 
-    @property
-    def is_unit_test(self) -> bool:
-        return self.code.file.is_test
-
 
 def facts(context: Context, kind: type[F]) -> list[F]:
     """What happened in this activation, in the functions that it called too."""

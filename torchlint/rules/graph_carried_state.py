@@ -78,7 +78,7 @@ class Carry:
 
 
 def check(unit: Unit) -> Iterator[Finding]:
-    if unit.is_unit_test or not any(any(_carries(context, is_lenient=True)) for context in unit.alone):
+    if not any(any(_carries(context, is_lenient=True)) for context in unit.alone):
         return
     found: dict[str, Carry] = {}
     for context in unit.everywhere:

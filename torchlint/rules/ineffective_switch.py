@@ -76,6 +76,8 @@ _SUSPECT = re.compile(
 )
 _DECORATOR = re.compile(r"^[ \t\f]*@.*$", re.MULTILINE)
 
+APPLIES_TO_TESTS = True
+
 
 def applies(sketch: Sketch) -> bool:
     text = sketch.text
@@ -155,7 +157,10 @@ def _is_module(context: Context, value: Value) -> bool:
     if type(value) is Data:
         is_called = any(each.module is value.identity and graphs.is_module(each) for each in context.trace.all(Forward))
         return context.frame.code.file.uses_torch and (value.has(Mark.MODULE) or is_called)
-    return type(value) is Layer or (type(value) is Container and value.has(Mark.MODULE))
+    if type(value) is Layer:  # A part of a layer that is not known may be a parameter, unless the parts are children.
+        parent = value.parent
+        return bool(value.name) or type(parent) is not Layer or bool(parent.name)
+    return type(value) is Container and value.has(Mark.MODULE)
 
 
 def _flag(unit: Unit, context: Context, assignment: Assignment) -> Finding | None:

@@ -47,7 +47,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import Backward, Loop, Source, Usage
+from torchlint.analysis.facts import Backward, Loop, Source
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.need import Need
 from torchlint.analysis.program import Context
@@ -67,12 +67,7 @@ def check(unit: Unit) -> Iterator[Finding]:
     alone = [(context, each) for context in unit.alone for each in direct_facts(context, Backward)]
     for node in dict.fromkeys(each.node for _, each in alone if not each.creates_graph):
         argument = syntax.keyword(node, "retain_graph") if type(node) is cst.Call else None
-        if (
-            unit.is_unit_test
-            or argument is None
-            or type(node) is not cst.Call
-            or not syntax.is_name(argument.value, "True")
-        ):
+        if argument is None or type(node) is not cst.Call or not syntax.is_name(argument.value, "True"):
             continue
         if any(_is_used_again(each, _graph_nodes(each)) for _, each in alone if each.node is node):
             continue
@@ -117,7 +112,6 @@ def _is_last(unit: Unit, context: Context, backward: Backward) -> bool:
         return False
     fate = fate_of(nodes)
     fate.backwards = []
-    fate.usages.discard(Usage.INSPECTED)
     return unit.needs.of(context, fate) is Need.NONE
 
 

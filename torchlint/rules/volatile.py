@@ -62,6 +62,8 @@ from torchlint.fixes.editor import Editor
 from torchlint.rules.shared import inference
 from torchlint.rules.shared.wording import finding, quote
 
+APPLIES_TO_TESTS = True
+
 
 def applies(sketch: Sketch) -> bool:
     return sketch.has("volatile")

@@ -65,6 +65,7 @@ is_constant_input = _has_part(r"""
 is_few = _has_part(r"""
     views? scales? levels? heads? layers? stages? branch(es)? modalit(y|ies) tasks? domains? types? outputs? outs
     preds? feats? features crops? directions? keys? names? groups? experts? blocks? resolutions? pyramid
+    negatives? negs positives? columns?
 """)
 is_mask = _has_part(r"\w*mask")
 # Attributes of a module that are one layer, or none.
@@ -76,3 +77,8 @@ is_operation = _has_part(r"""
 
 def is_about_models(name: str) -> bool:
     return any(map(_model_word, parts(name)))
+
+
+def is_held_model(name: str) -> bool:
+    """For `thing.name(...)`, which is usually a method: `agent.target_net`, but not `updater.sync_model`."""
+    return is_model(name) and (len(parts(name)) == 1 or parts(name)[-1] != "model")

@@ -33,6 +33,7 @@ from torchlint.analysis.values import (
 )
 from torchlint.analysis.walk import (
     attributes,
+    backward,
     containers,
     control,
     foreign,
@@ -360,7 +361,10 @@ def _note_annotation(walker: Walker, value: Data, annotation: cst.BaseExpression
 
 def run_body(walker: Walker, frame: Frame) -> Value:
     code, guards, outer_grad = frame.code, walker.guards, walker.grad
-    mode = _decorated_mode(walker, code)
+    is_entry = frame.caller is None or frame.is_speculative
+    mode = _decorated_mode(walker, code) or (_framework_mode(walker, code) if is_entry else None)
+    if mode is None and code.file.switches_grad_off and walker.grad is not Grad.OFF:
+        mode = Grad.UNSURE
     walker.grad = frame.grad = mode or walker.grad
     saved = walker.function_exits, walker.loop_exits
     exits = walker.function_exits = control.Exits(walker.bindings.mark())
@@ -380,6 +384,9 @@ def run_body(walker: Walker, frame: Frame) -> Value:
         walker.grad = outer_grad
     walker.guards = guards
     result = frame.result = _result(walker, frame, exits)
+    is_hook = is_entry and code.name in frameworks.TRAINING_HOOKS
+    if is_hook and code.owner and not walker.resolver.lineage(code.owner).has_only_torch_bases:
+        backward.by_framework(walker, result, code.node)
     frame.end = walker.tick()
     return result
 
@@ -417,6 +424,18 @@ def _differentiates(walker: Walker, code: Code, decorator: cst.BaseExpression) -
     node = decorator.func if type(decorator) is cst.Call else decorator
     source = _source_of(walker.resolver.expression(code.file, node))
     return "backward" in source or "autograd" in source or syntax.last_name(node) in torch_api.TRANSFORMS
+
+
+def _framework_mode(walker: Walker, code: Code) -> Grad | None:
+    """The mode in which torch or a framework calls a method."""
+    if code.owner is None:
+        return None
+    lineage = walker.resolver.lineage(code.owner)
+    if lineage.is_autograd_function:
+        return Grad.OFF
+    if code.name in frameworks.GRAD_OFF_HOOKS:
+        return Grad.UNSURE if lineage.has_only_torch_bases else Grad.OFF
+    return None
 
 
 def _decorated_mode(walker: Walker, code: Code) -> Grad | None:

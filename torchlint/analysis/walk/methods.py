@@ -97,9 +97,14 @@ def _of_instance(walker: Walker, receiver: Instance, name: str, arguments: Argum
         return result
     if name in _ADDING and arguments.values:
         return _add(walker, receiver, name, arguments, node)
-    if lineage.is_module and not lineage.has_only_torch_bases and not names.is_model(name):
+    is_own_layer = receiver is walker.frame.receiver and lineage.has_only_torch_bases
+    if lineage.is_module and not is_own_layer and not names.is_model(name) and not _is_assigned(receiver, name):
         return calls.unseen(walker, name, receiver, arguments, node)
     return None
+
+
+def _is_assigned(owner: Instance, name: str) -> bool:
+    return any(f"self.{name} =" in cls.file.text for cls in owner.lineage.classes)
 
 
 def _takes_work(text: str) -> bool:
@@ -222,7 +227,7 @@ def _of_data(walker: Walker, receiver: Data, name: str, arguments: Arguments, no
         assignments.empty(walker, receiver, node)
         return walker.plain()
     is_self = _receiver_name(node) == "self" and receiver.has(Mark.ARGUMENT)
-    if is_self or (names.is_model(name) and walker.discarded is not node):
+    if is_self or (names.is_held_model(name) and walker.discarded is not node):
         return walker.call(attributes.get(walker, receiver, name, node.func), arguments, node)
     return calls.unseen(walker, name, receiver, arguments, node)
 

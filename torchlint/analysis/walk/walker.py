@@ -9,9 +9,9 @@ import libcst as cst
 from torchlint.analysis.definitions import Code, File
 from torchlint.analysis.facts import Frame, Loop, Source, Trace
 from torchlint.analysis.resolver import Resolver
-from torchlint.analysis.tables import frameworks, names
-from torchlint.analysis.values import Arguments, Class, Data, Function, Grad, Instance, Kind, Value
-from torchlint.analysis.walk import backward, calls, expressions, scopes, statements
+from torchlint.analysis.tables import names
+from torchlint.analysis.values import Arguments, Class, Data, Function, Instance, Kind, Value
+from torchlint.analysis.walk import calls, expressions, scopes, statements
 from torchlint.analysis.walk.control import Exits
 from torchlint.analysis.walk.state import State
 
@@ -86,17 +86,9 @@ class Walker(State):
     def _walk_function(self, frame: Frame, receiver: Value | None) -> None:
         code = frame.code
         frame.receiver = receiver
-        lineage = code.owner and self.resolver.lineage(code.owner)
         is_forward = code.name == "forward" and code.file.uses_torch
-        if lineage and lineage.is_autograd_function:
-            self.grad = Grad.OFF
-        elif lineage and code.name in frameworks.GRAD_OFF_HOOKS:
-            self.grad = Grad.UNSURE if lineage.has_only_torch_bases else Grad.OFF
         for name, value in calls.bind_unseen_arguments(self, frame, receiver).items():
             is_input = is_forward and name != "self" and not names.is_constant_input(name)
             if is_input and type(value) is Data and value.kind is not Kind.PLAIN:
                 self.start_graph(value, Source.INPUT, code.node)
-        result = calls.run_body(self, frame)
-        if lineage and code.name in frameworks.TRAINING_HOOKS and not lineage.has_only_torch_bases:
-            backward.by_framework(self, result, code.node)
-            frame.end = self.tick()
+        calls.run_body(self, frame)

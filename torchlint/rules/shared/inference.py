@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 import libcst as cst
@@ -26,7 +27,7 @@ from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit, direct_facts, facts
-from torchlint.analysis.values import Data, Grad, Layer, Link, Mark, Value
+from torchlint.analysis.values import Data, Grad, Instance, Layer, Link, Mark, Value
 
 
 @dataclass
@@ -48,9 +49,8 @@ class Site:
         backwards, results = self.fate.backwards, [each.result for each in self.forwards if each.result]
         if backwards and all(each.serial < self.context.frame.serial for each in backwards):
             outward = fate_of(leaf for result in results for leaf in (result, *graphs.leaves(result)))
-            if not outward.backwards and not any(
-                getattr(each, "operation", "") == "activation" for each in self.fate.reached
-            ):
+            has_hooks = any(type(each) is Data and each.operation == "activation" for each in self.fate.reached)
+            if not outward.backwards and not has_hooks:
                 self.fate, outward.is_doubtful = outward, True
 
     @property
@@ -109,7 +109,7 @@ def wasted(unit: Unit) -> list[Waste]:
 
 
 def _wasted(unit: Unit) -> list[Waste]:
-    if unit.is_unit_test:
+    if unit.code.file.is_test:
         return []
     alone = [sites(context) for context in unit.alone]
     if not _may_waste(unit, alone):
@@ -179,8 +179,10 @@ def _shows_inference(unit: Unit, site: Site) -> bool:
     fate, context = site.fate, site.context
     in_eval = any(forward.in_eval for forward in site.forwards)
     is_used = not fate.usages.isdisjoint({Usage.CONSUMED, Usage.SHOWN, Usage.PASSED, Usage.KEPT}) or site.is_returned
-    if not is_used or (not in_eval and _is_half_written(unit, site)):
+    if not is_used or (not in_eval and (_is_half_written(unit, site) or _is_smoke_test(unit, site))):
         return False
+    if not site.is_direct and not _has_own_evidence(unit, context) and not _comes_back(site):
+        return False  # It all happens in the callee, so that is the place to say so, if anywhere.
     if in_eval or _is_named_for_inference(unit):
         return True
     if Usage.CONSUMED not in fate or Usage.PASSED in fate or context.frame.code.name == "__init__":
@@ -190,6 +192,20 @@ def _shows_inference(unit: Unit, site: Site) -> bool:
     is_named = any(graphs.is_module(each) is Certainty.SURE or names.is_model(each.name) for each in site.forwards)
     is_recurrent = any(each.module.name.endswith("Cell") for each in forwards if type(each.module) is Layer)
     return is_named and (len(forwards) > 1 or is_recurrent or not all(map(graphs.is_single_layer, forwards)))
+
+
+def _comes_back(site: Site) -> bool:
+    return any(frame.caller is site.context.frame for frame in site.fate.returned_from)
+
+
+def _is_smoke_test(unit: Unit, site: Site) -> bool:
+    """A model's own file tries it out under `__main__`, untrained."""
+    file, module = unit.code.file, site.forwards[0].module
+    is_own_model = type(module) is Instance and module.lineage.classes[0].file is file
+    is_guarded = any("__name__" in syntax.words(guard.test, (cst.IndentedBlock,)) for guard in site.forwards[0].guards)
+    return (
+        is_own_model and is_guarded and not re.search(r"backward\(|load_state_dict|\.load\(|from_pretrained", file.text)
+    )
 
 
 def _is_half_written(unit: Unit, site: Site) -> bool:
@@ -234,7 +250,11 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
     if any(local_need(site.fate) is Need.CERTAIN for site in alone):
         return None
     showing = [site for site in showing if _is_suspect(unit, site) and not _runs_without_graph(site)]
-    if not showing:
+    in_sight = [site for site in everywhere if not site.context.is_hypothetical]
+    if any(not site.builds or site.context.may_have_grad_off for site in in_sight):
+        # Some caller sees to the grad mode, so only a caller that surely does not is worth a finding.
+        showing = [site for site in showing if _is_sure_caller(site.context)]
+    if not showing or _is_callback(unit, showing):
         return None
     need = max(_need(unit, site) for site in everywhere)
     if need > Need.UNLIKELY:
@@ -243,6 +263,19 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
         graphs.is_module(forward) is Certainty.SURE for site in showing for forward in site.forwards
     ) and not any(map(_has_blind_backward, everywhere))
     return Waste(showing[0], need, is_sure, None, obstacle(everywhere), everywhere)
+
+
+def _is_sure_caller(context: Context) -> bool:
+    if context.via is not None:
+        return context.via.is_certain and _is_sure_caller(context.via.context)
+    return context.trace.root.code.name != "forward"
+
+
+def _is_callback(unit: Unit, showing: list[Site]) -> bool:
+    """A private function that nothing in sight calls runs in whatever mode its hidden caller sets."""
+    is_uncalled = all(site.context.frame is site.context.trace.root and not site.context.via for site in showing)
+    is_private = unit.code.name.startswith("_") and not unit.code.name.endswith("__")
+    return is_uncalled and is_private and not _has_own_evidence(unit, showing[0].context)
 
 
 def _need(unit: Unit, site: Site) -> Need:

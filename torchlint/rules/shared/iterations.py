@@ -71,7 +71,7 @@ def repetitions(unit: Unit) -> list[Repetition]:
 
 
 def _agreed(unit: Unit) -> list[Repetition]:
-    if unit.is_unit_test or not any(True for context in unit.alone for _ in _repetitions(context, is_lenient=True)):
+    if not any(True for context in unit.alone for _ in _repetitions(context, is_lenient=True)):
         return []
     found: dict[cst.CSTNode, Repetition] = {}
     for context in unit.everywhere:
@@ -163,8 +163,10 @@ def _is_model(forward: Forward, fate: Fate) -> bool:
     if type(module) is Data:
         if names.is_loss(forward.name) or names.is_operation(forward.name):
             return False
-        is_bound_elsewhere = bool(module.maker) and not fate.backwards
-        return bool(graphs.is_module(forward)) or (module.has(Mark.MOVED) and not is_bound_elsewhere)
+        is_built = module.maker.rpartition(".")[2][:1].isupper() and graphs.is_submodule(module)
+        is_moved = module.has(Mark.MOVED) and bool(not module.maker or fate.backwards)
+        is_named = names.is_model(forward.name) or module.has(Mark.MODULE)
+        return is_built or is_moved or (is_named and bool(graphs.is_module(forward)))
     if type(module) is Layer:
         parts = module.children or [module]
         return not all(torch_api.is_stateless_layer(getattr(part, "name", "")) for part in parts)
@@ -192,6 +194,10 @@ def _is_repeated(context: Context, forward: Forward, loops: tuple[Loop, ...]) ->
         or outer in forward.picked_in
         or any(outer in owner.loops for owner in forward.module.ancestry())
     ):
+        return False
+    if forward.module is forward.frame.receiver and forward.frame.code.name == "forward":
+        return False
+    if any(target.identity in forward.module.ancestry() for loop in loops for target in loop.targets):
         return False
     if forward.is_frozen and not any(getattr(value, "computed", False) for value in forward.inputs):
         return False

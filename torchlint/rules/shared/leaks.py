@@ -61,7 +61,7 @@ def check(unit: Unit, code: str) -> Iterator[Finding]:
 
 
 def _findings(unit: Unit) -> list[Finding]:
-    if unit.is_unit_test or not any(map(_may_leak, unit.alone)):
+    if not any(map(_may_leak, unit.alone)):
         return []
     if not any(_leaks(context) for context in unit.nearby):
         return []
@@ -131,9 +131,19 @@ def _leak(context: Context, store: Store) -> Leak | None:
         if not graph:
             continue
         backwards = fate_of(origin.value for origin in graph.origins).backwards
+        backwards = [backward for backward in backwards if not _is_followed_by_detach(backward, store)]
         if all(loop in backward.loops for backward in backwards):
             return Leak(context, store, node, loop, graph, backwards)
     return None
+
+
+def _is_followed_by_detach(backward: Backward, store: Store) -> bool:
+    """`if train: loss.backward(); loss = loss.detach()`: a graph is stored only where there was no backward."""
+    if set(backward.guards) <= set(store.guards):
+        return False
+    sources = graphs.upstream([store.stored], graphs.keeps_graph_since(backward.serial))
+    cuts = [value for value in sources if type(value) is Data and value.operation == "cut"]
+    return any(source in backward.roots for cut in cuts for source, _ in cut.inputs)
 
 
 def _is_tensor(holder: Value) -> bool:
@@ -263,6 +273,8 @@ def _expressions(leak: Leak) -> list[cst.BaseExpression]:
     else:
         given = [arg.value for arg in node.args] if type(node) is cst.Call else []
         found = [part for argument in given for part in detach.parts(frame, argument, None)]
+        holders = {each.identity for each in store.holder.ancestry()}
+        found = [part for part in found if part in frame.values and frame.values[part].identity not in holders]
     return [part for part in found if part in frame.values and graphs.graph_of(frame.values[part], leak.loop.serial)]
 
 
@@ -301,6 +313,8 @@ def _fix(unit: Unit, leak: Leak, parts: list[cst.BaseExpression], is_safe: bool)
     editor, edits = Editor(unit), []
     for part in parts:
         values = [each.frame.values[part] for each in unit.everywhere if part in each.frame.values]
+        if not leak.is_direct and not all(isinstance(value, Data) for value in values):
+            return None  # The callee may write to it, and would get a copy.
         found = detach.rewrite(editor, part, values, leak.store.serial)
         if found is None:
             return None
