@@ -120,3 +120,15 @@ def test_gradients_flow_through_the_pieces():
         result.backward()
     """)
     assert_same_after_fix(text, "TL302", "states_parts.append(h.unsqueeze(1))")
+
+
+def test_comments_stay_with_the_loop_and_the_list_is_released():
+    text = program(f"""
+        result = torch.zeros(0, 3)
+        # gather
+        for n in range(9):
+            result = torch.cat([result, {PIECE}])  # two more
+            # done
+    """)
+    after = assert_same_after_fix(text, "TL302", "[result]\n# gather\nfor n", "# two more\n    # done\nresult = ")
+    assert after.endswith("del result_parts\n")

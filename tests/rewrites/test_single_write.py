@@ -82,7 +82,7 @@ FIXED = {
             "    for i in range(3):\n        for j in range(4):\n"
             "            out[:, i, j, :] = self.table[i][j](x[:, i, j])"
         ),
-        "# each one\n        out_by_cell",
+        "# each one\n        for i in",
     ),
     "dot": (pairs("out[i, j] = torch.dot(a[i], b[j]) / 2"), 'torch.einsum("ik,jk->ij", a, b) / 2'),
     "dot of fewer rows": (pairs("out[i, j] = a[i].dot(b[j])", "m = 2\nout = torch.zeros(n, m)"), "a, b[:m])"),

@@ -319,7 +319,7 @@ class _PerIteration:
         edits += [composer.replace(node, leaf) for node, leaf in cuts.renamed.items() if node not in replaced]
         lines = [*before, *self.weights.setup(cuts.renamed)]
         return [
-            *[composer.insert_before(composer.own_line(self.start), *lines)] * bool(lines),
+            *[composer.before_loop(composer.own_line(self.start), lines)] * bool(lines),
             *edits,
             *self.weights.edits(),
         ]
@@ -338,7 +338,9 @@ class _PerIteration:
             assert type(loop.node) is cst.CompFor
             for condition in reversed(loop.node.ifs):
                 body = composer.nested(f"if {standalone(composer.written(condition.test, renamed))}:", body)
-            iterable = standalone(composer.written(loop.node.iter, {**renamed, **self.weights.iterables}))
+            iterable = self.weights.iterables.get(loop.node.iter) or standalone(
+                composer.written(loop.node.iter, renamed)
+            )
             body = composer.nested(f"for {composer.written(loop.node.target, renamed)} in {iterable}:", body)
         lines = [*before, *self.weights.setup(cuts.renamed), f"{collected} = []", *body]
         line = composer.own_line(self.start)

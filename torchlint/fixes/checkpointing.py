@@ -335,9 +335,7 @@ class _Checkpointing:
         at = siblings.index(line)
         if at and variables.bound(siblings[at - 1]) == {self._holder}:
             line, at = siblings[at - 1], at - 1
-        start, indent = composer.line_start(composer.span(line).start), composer.indent(line)
-        while start and composer.text[composer.line_start(start - 1) : start].lstrip().startswith("#"):
-            start = composer.line_start(start - 1)
+        start, indent = composer.head(line), composer.indent(line)
         gap = 1 if indent else 2
         above = composer.text[:start]
         missing = max(gap - (len(above) - len(above.rstrip("\n")) - 1), 0) if at else 0

@@ -102,6 +102,23 @@ class Composer(Editor):
         returns_at_once = bool(rest) and type(rest[0]) is cst.Return and cst.Call not in map(type, syntax.walk(rest[0]))
         return [] if is_last or returns_at_once else [f"del {name}"]
 
+    def head(self, line: cst.CSTNode) -> int:
+        """Where a statement's lines start, with the comment that stands directly above it."""
+        start = self.line_start(self.span(line).start)
+        while start and self.text[self.line_start(start - 1) : start].startswith(self.indent(line) + "#"):
+            start = self.line_start(start - 1)
+        return start
+
+    def before_loop(self, loop: cst.CSTNode, lines: Sequence[str]) -> Edit:
+        return Edit(self.head(loop), self.head(loop), self.insert_before(loop, *lines).replacement)
+
+    def after_loop(self, loop: cst.CSTNode, lines: Sequence[str]) -> Edit:
+        """Insert below the comments that end the loop's body."""
+        edit = self.insert_after(loop, *lines)
+        comments = re.compile(rf"(?:(?:\n[ \t]*)*\n{self.indent(loop)}[ \t]+#.*)*").match(self.text, edit.start)
+        end = comments.end() if comments else edit.start
+        return Edit(end, end, edit.replacement)
+
     def insert_above(self, line: cst.CSTNode, lines: Sequence[str]) -> Edit:
         """Like `insert_before`, and makes a block of the body of a one-line loop."""
         if type(line) is not cst.SimpleStatementSuite:

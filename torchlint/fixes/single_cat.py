@@ -73,8 +73,8 @@ class _SingleCat:
                 edits.append(composer.replace(check, f"not {self.parts}" if self._asks_for_none(check) else started))
         start = self._start(bool(none_checks))
         line = composer.own_line(self.loop)
-        edits.insert(0, composer.insert_before(line, f"{self.parts} = {start}"))
-        edits.append(composer.insert_after(line, *self._ending(start), *composer.releasing(self.parts, line)))
+        edits.insert(0, composer.before_loop(line, [f"{self.parts} = {start}"]))
+        edits.append(composer.after_loop(line, [*self._ending(start), *composer.releasing(self.parts, line)]))
         return fix_of("Concatenate once after the loop", edits, self.is_safe)
 
     def _check_exits(self) -> None:

@@ -160,7 +160,7 @@ def _stacked(grid: Grid, composer: Composer) -> Fix:
             shaped = text if len(grid.writes) == 1 else f"{atom(text)}.reshape(())"
         return f"{cells}.append({shaped})"
 
-    edits.append(composer.insert_before(composer.own_line(grid.nest), *setup))
+    edits.append(composer.before_loop(composer.own_line(grid.nest), setup))
     sharing = Sharing(grid.unit, grid.context, grid.loops[0])
     cell = composer.new_name("cell") if grid.summed_axes else ""
     for write in grid.writes:
@@ -184,7 +184,7 @@ def _stacked(grid: Grid, composer: Composer) -> Fix:
     if not all(axis.is_never_empty for axis in grid.cell_axes):
         ending = composer.nested(f"if {cells}:", ending)
     ending += composer.releasing(cells, composer.own_line(grid.nest))
-    return fix_of("Stack the cells, and write them at once", [*edits, composer.insert_after(grid.nest, *ending)])
+    return fix_of("Stack the cells, and write them at once", [*edits, composer.after_loop(grid.nest, ending)])
 
 
 def _term(node: cst.BaseExpression, text: str) -> str:
