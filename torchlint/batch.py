@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from torchlint.cache import Cache, cache_folder
 from torchlint.config import Configs, Settings
-from torchlint.containment import InternalError, contained
+from torchlint.containment import InternalError, contained, gc_paused
 from torchlint.diagnostics import FileResult
 from torchlint.linter import lint
 from torchlint.source.errors import FileError
@@ -22,6 +23,7 @@ from torchlint.source.project import Workspace
 # Below this much source for each, starting processes costs more than it saves.
 _BYTES_PER_PROCESS = 100_000
 _MAX_DEFAULT_PROCESSES = 16
+_FILES_PER_FULL_COLLECTION = 1000
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class _Task:
 class _FileLinter:
     workspace: Workspace = field(default_factory=Workspace)
 
+    done: int = 0
+
+    def _collect(self) -> None:
+        """The analysis frees its own trees, so the ones that it keeps are seldom worth scanning again."""
+        self.done += 1
+        gc.collect(0 if self.done % _FILES_PER_FULL_COLLECTION else 2)
+
     def __call__(self, task: _Task) -> FileResult:
         try:
             with contained(task.path):
@@ -42,6 +51,8 @@ class _FileLinter:
                 linted = lint(load(data, task.path), task.path, task.settings, self.workspace)
         except FileError as error:
             return FileResult(task.path, error=str(error))
+        finally:
+            self._collect()
         if task.cache:
             task.cache.put(task.path, data, task.settings, linted)
         return FileResult(task.path, linted.diagnostics, linted.dependencies)
@@ -59,10 +70,11 @@ class Batch:
         """A result for each path, in order. Raises `ConfigError` before it lints anything."""
         tasks = [_Task(path, self.configs.settings(path), self._cache(path)) for path in paths]
         results = {task.path: cached for task in tasks if (cached := self._from_cache(task))}
-        for result in self._run([task for task in tasks if task.path not in results]):
-            results[result.path] = result
-            if self.on_progress:
-                self.on_progress(len(results), len(tasks))
+        with gc_paused():
+            for result in self._run([task for task in tasks if task.path not in results]):
+                results[result.path] = result
+                if self.on_progress:
+                    self.on_progress(len(results), len(tasks))
         return [results[task.path] for task in tasks]
 
     def _cache(self, path: Path) -> Cache | None:

@@ -25,13 +25,25 @@ class InternalError(FileError):
 
 
 @contextmanager
-def contained(path: Path | None) -> Iterator[None]:
-    """Turn any crash into an `InternalError`. Also pause gc, which would spend half the time rescanning new trees."""
-    was_collecting, limit = gc.isenabled(), sys.getrecursionlimit()
+def gc_paused() -> Iterator[None]:
+    """The collector would spend half the time rescanning new trees."""
+    was_collecting = gc.isenabled()
     gc.disable()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
         yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+@contextmanager
+def contained(path: Path | None) -> Iterator[None]:
+    """Turn any crash into an `InternalError`, and pause gc."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        with gc_paused():
+            yield
     except (FileError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a panic in libcst's Rust parser is no Exception
@@ -40,8 +52,6 @@ def contained(path: Path | None) -> Iterator[None]:
         raise InternalError(path, _describe(error)) from error
     finally:
         sys.setrecursionlimit(limit)
-        if was_collecting:
-            gc.enable()
 
 
 def _describe(error: BaseException) -> str:

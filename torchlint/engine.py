@@ -52,6 +52,7 @@ def check(
         for rule in applicable
         for finding in rule.check(unit)
     }
+    units.program.release()
     return Checked(sorted(found, key=lambda finding: (finding.start, finding.code)), project.dependencies)
 
 
@@ -61,11 +62,12 @@ def _work(file: File, rules: list[ModuleType], screened: bool) -> Iterator[tuple
         return
     if file.is_test:  # Tests build graphs on purpose, and on inputs that are too small to matter.
         rules = [rule for rule in rules if getattr(rule, "APPLIES_TO_TESTS", False)]
-    sketches = sketch_of(file)
-    applicable = {
-        sketch.raw: [rule for rule in rules if not screened or not file.outline.is_split or rule.applies(sketch)]
-        for sketch in (sketches.top, *sketches.functions)
-    }
+    sketches, screens = sketch_of(file), {rule.applies for rule in rules}
+    applicable = {}
+    for sketch in (sketches.top, *sketches.functions):
+        is_screened = screened and file.outline.is_split
+        passed = {screen for screen in screens if not is_screened or screen(sketch)}
+        applicable[sketch.raw] = [rule for rule in rules if rule.applies in passed] if passed else []
     if any(applicable.values()):
         for code in (file.top, *file.namespace.functions):
             if (chosen := applicable.get(code.text, rules)) and code.is_readable:

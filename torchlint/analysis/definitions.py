@@ -30,7 +30,7 @@ _TEST_IMPORT = re.compile(r"^(?:import|from) (?:pytest|unittest)\b", re.MULTILIN
 _GLOBAL_SWITCH = re.compile(r"^[\w.= \t]*\bset_grad_enabled\(False\)[ \t]*(?:#.*)?$", re.MULTILINE)
 _DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)
 _NOT_TOP_LEVEL_CODE = (cst.FunctionDef, cst.Import, cst.ImportFrom)
-_CACHED_CHARACTERS = 1_500_000
+_CACHED_CHARACTERS = 3_000_000
 
 CodeNode = cst.FunctionDef | cst.Lambda | cst.Module
 
@@ -270,6 +270,13 @@ class File:
     def namespace(self) -> Namespace:
         return Namespace(self)
 
+    def release(self) -> None:
+        """Break the file's cycles, so that its trees are freed without the collector."""
+        top = [self.top] if "top" in vars(self) else []
+        sketches = [self.sketch, self.sketch.top, *self.sketch.functions] if self.sketch else []
+        for each in (*top, *self._codes.values(), *self._classes.values(), *sketches, self):
+            vars(each).clear()
+
     def code_of(
         self, node: cst.FunctionDef | cst.Lambda, parent: Code | None, owner: ClassDefinition | None = None
     ) -> Code:
@@ -333,27 +340,28 @@ _recent: OrderedDict[tuple[str | None, str], File | None] = OrderedDict()
 
 
 def linted_file(path: str | None, text: str, tree: ast.Module | None) -> File:
-    return _remember(path, text, _recent.get((path, text)) or File(path, text, tree)) or File(path, text, tree)
+    _forget_old_files()
+    file = _recent.pop((path, text), None) or File(path, text, tree)
+    _recent[path, text] = file
+    return file
 
 
 def neighbour(path: str, text: str) -> File | None:
     """Another file of the project, or None where it does not parse."""
-    if (path, text) in _recent:
-        return _remember(path, text, _recent[path, text])
-    try:
-        tree = parse(text)
-    except ParseError:
-        return _remember(path, text, None)
-    return _remember(path, text, File(path, text, tree))
-
-
-def _remember(path: str | None, text: str, file: File | None) -> File | None:
-    """Keep the most recently used files, up to a total size, so that memory stays flat over any number of them."""
-    is_new = (path, text) not in _recent
-    _recent[path, text] = file
+    if (path, text) not in _recent:
+        try:
+            _recent[path, text] = File(path, text, parse(text))
+        except ParseError:
+            _recent[path, text] = None
     _recent.move_to_end((path, text))
-    if is_new:
-        size = sum(len(kept) for _, kept in _recent)
-        while size > _CACHED_CHARACTERS and len(_recent) > 1:
-            size -= len(_recent.popitem(last=False)[0][1])
-    return file
+    return _recent[path, text]
+
+
+def _forget_old_files() -> None:
+    """Keep the most recently used files, up to a total size, so that memory stays flat over any number of them."""
+    size = sum(len(text) for _, text in _recent)
+    while size > _CACHED_CHARACTERS:
+        (_, text), file = _recent.popitem(last=False)
+        size -= len(text)
+        if file is not None:
+            file.release()

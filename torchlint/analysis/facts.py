@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple, TypeVar
 
 import libcst as cst
@@ -251,7 +251,7 @@ class Read(Fact):
     value: Value
 
 
-class Usage(Enum):
+class Usage(IntEnum):
     BACKWARD = auto()
     INSPECTED = auto()  # `.grad`, `retain_grad`, a tensor hook.
     ESCAPED = auto()  # Unseen code may keep it or backpropagate it.
@@ -290,6 +290,15 @@ class Trace:
         self.values: list[Value] = []
         self.loops: list[Loop] = []
         self._facts: dict[type[Fact], list[Fact]] = defaultdict(list)
+
+    def release(self) -> None:
+        """Break the trace's cycles, so that it is freed at once: the collector would take several times as long."""
+        frames = [fact.frame for facts in self._facts.values() for fact in facts]
+        for each in (*self.values, *self.loops, *frames, *self.root.descendants(), self.root):
+            each.__dict__.clear()
+        for facts in self._facts.values():
+            for fact in facts:
+                fact.__dict__.clear()
 
     def add(self, fact: Fact) -> None:
         self._facts[type(fact)].append(fact)

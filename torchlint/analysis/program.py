@@ -79,6 +79,13 @@ class Program:
         trace = self._traces[code]
         return Context(trace, trace.root)
 
+    def release(self) -> None:
+        """Free the traces. Nothing of this program may be used afterwards."""
+        for trace in self._traces.values():
+            trace.release()
+        self._traces.clear()
+        self._contexts.clear()
+
     def contexts(self, code: Code, everywhere: bool, depth: int = 0) -> list[Context]:
         """Where `code` runs, going by the callers in its file, or in the whole project."""
         key = (code, everywhere, depth)

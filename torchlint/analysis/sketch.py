@@ -10,15 +10,16 @@ from functools import cached_property, lru_cache
 from torchlint.analysis.definitions import File
 from torchlint.analysis.tables import frameworks, names
 
-_PROSE = re.compile(r'^[ \t]*r?"""[^"]*(?:"(?!"")[^"]*)*"""|^[ \t]*#.*', re.MULTILINE)
-_NAME = re.compile(r"\bdef[ \t]+(\w+)")
-_DEFINED = re.compile(r"(?:def|class)[ \t]+(\w+)")
+_PROSE = re.compile(r'\n[ \t]*(?:r?"""[^"]*(?:"(?!"")[^"]*)*"""|#.*)')
+_NAME = re.compile(r"def[ \t]+(\w+)")
+_CLASS = re.compile(r"class[ \t]+(\w+)")
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|.*)")
 _WORD = re.compile(r"\w+")
 # Matched on the reversed text, where a call starts with its bracket, which is far quicker to look for.
 _CALL_REVERSED = re.compile(r"\(([\w.]+|[\])])")
-_LOOP = re.compile(r"^([ \t\f]*)(?:async[ \t]+)?(?:for|while)\b.*(?:\n(?:\1[ \t)\]].*|[ \t\f]*$))*", re.MULTILINE)
-_COMPREHENSION = re.compile(r"\S[ \t]+for\b|^[ \t]*for\b.*[^:\s][ \t]*$", re.MULTILINE)
+_LOOP = re.compile(r"\n([ \t\f]*)(?:async[ \t]+)?(?:for|while)\b.*(?:\n(?:\1[ \t)\]].*|[ \t\f]*(?=\n)))*")
+_FOR = re.compile(r"for\b[^\n]*")
+_COMPREHENSION_LINES = 8
 _PYTHON_NAMES = frozenset({*dir(builtins), *keyword.kwlist, "cls"})
 
 
@@ -31,20 +32,38 @@ class FileSketch:
 
     @cached_property
     def defined(self) -> frozenset[str]:
-        return frozenset(_DEFINED.findall(self.file.text))
+        return frozenset(_NAME.findall(self.file.text) + _CLASS.findall(self.file.text))
 
     @cached_property
     def imported(self) -> frozenset[str]:
         return frozenset(_WORD.findall(" ".join(_IMPORT.findall(self.file.text))))
 
+    def assigns(self, attribute: str) -> bool:
+        """Whether the file may set the attribute. Where it has no class, anything may be set elsewhere."""
+        text = self.file.text
+        return (
+            f"self.{attribute} =" in text
+            or f"self.{attribute}," in text
+            or f"self.{attribute}=" in text
+            or "class " not in text
+        )
+
+    @cached_property
+    def has_eval_mode(self) -> bool:
+        words = (".eval()", "from_pretrained(")
+        return any(word in self.file.text for word in words) and any(
+            each.has(*words) for each in (self.top, *self.functions)
+        )
+
     def having(self, *words: str) -> frozenset[str]:
         """The functions that have one of `words`, or call one that does."""
         if words not in self._having:
             present = [word for word in words if word in self.file.text]
-            found = {each.name for each in self.functions if any(word in each.raw for word in present)}
+            found = {each.name for each in self.functions if present and each.has(*present)}
             for _ in range(2 if found else 0):
-                calls = [f"{name}(" for name in found - {"__init__", "forward"}]
-                found |= {each.name for each in self.functions if any(call in each.raw for call in calls)}
+                called = "|".join(sorted(found - {"__init__", "forward"})) or "(?!)"
+                search = re.compile(rf"(?:{called})\(").search
+                found |= {each.name for each in self.functions if search(each.raw, each.raw.find("(") + 1)}
             self._having[words] = frozenset(found)
         return self._having[words]
 
@@ -84,16 +103,31 @@ class Sketch:
         return _NAME.findall(self.text)
 
     def has(self, *words: str) -> bool:
-        return any(word in self.raw and word in self.text for word in words)
+        raw = self.raw
+        found = [word for word in words if word in raw]
+        return bool(found) and any(word in self.text for word in found)
 
     @cached_property
     def repeated(self) -> str:
-        """The text of its loops. With a comprehension, whose extent is not known, that is everything."""
-        if not self.has("for ", "while", "for\t", "for("):
+        """The text of its loops, and of the lines that end in a comprehension."""
+        if "for" not in self.raw and "while" not in self.raw:
             return ""
-        if _COMPREHENSION.search(self.text):
-            return self.text
-        return "\n".join(loops(self.text))
+        text = self.text
+        parts = loops(text)
+        for found in _FOR.finditer(text):
+            before = text[max(text.rfind("\n", 0, found.start()), 0) : found.start()]
+            is_statement = not before.strip() and ":" in found.group()
+            if not is_statement and before[-1:].isspace() and " in " in found.group():
+                lines = text[max(found.start() - 600, 0) : found.end()].split("\n")
+                is_whole = before.count("[") + before.count("(") + before.count("{") > before.count(")") + before.count(
+                    "]"
+                )
+                parts.append("\n".join(lines[-1 if is_whole else -_COMPREHENSION_LINES :]))
+        return "\n".join(parts)
+
+    @cached_property
+    def repeated_calls(self) -> set[str]:
+        return callees(self.repeated)
 
     @cached_property
     def calls(self) -> set[str]:
@@ -112,13 +146,15 @@ class Sketch:
 
     def _may_be_module(self, callee: str) -> bool:
         owner, _, name = callee.rpartition(".")
-        if name in frameworks.FORWARD_METHODS or callee in ("]", ")", "self"):
+        if name in frameworks.FORWARD_METHODS or callee in ("]", "self"):
             return True
-        if name in self.file.defined:
+        if name in self.file.defined or name in _PYTHON_NAMES or not name.isidentifier():
             return False
-        if owner:
-            return owner == "self" or names.is_model(name)
-        return name not in _PYTHON_NAMES and (name not in self.file.imported or names.is_model(name))
+        if owner == "self":
+            return names.is_model(name) or self.file.assigns(name)
+        if owner or name in self.file.imported:
+            return name.islower() and names.is_held_model(name)
+        return not name.endswith(("_layer", "_cls", "_class"))
 
     def runs_model(self, calls: set[str]) -> bool:
         """Whether one of `calls` goes by a model's name, here or in a helper of the same file."""
@@ -151,7 +187,7 @@ def _is_model_call(callee: str) -> bool:
 
 def loops(text: str) -> list[str]:
     """The outermost `for` and `while` statements."""
-    return [found.group() for found in _LOOP.finditer(text)]
+    return [found.group() for found in _LOOP.finditer(f"\n{text}\n")]
 
 
 def callees(text: str) -> set[str]:

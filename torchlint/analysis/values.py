@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Grad(Enum):
     UNSURE = auto()  # Possibly off in every run, or meant to be.
 
 
-class Mark(Enum):
+class Mark(IntEnum):
     """What the code shows about a value, by the way that it uses it."""
 
     MODULE = auto()
@@ -64,24 +65,25 @@ class Mark(Enum):
 class Value:
     """`serial` orders values and facts in time; `loops` are those in which the value was made."""
 
-    __slots__ = ("inputs", "loops", "marks", "outputs", "parent", "serial", "suspect", "uses")
+    # Defaults are on the classes, since most values keep them and a walk makes very many values.
+    serial = 0
+    loops: Loops = ()
+    marks: frozenset[Mark] = frozenset()
+    # The module that it belongs to, or the value that it is a part or a view of.
+    parent: Value | None = None
+    alias_of: Value | None = None
+    # It probably has a graph, or holds something that has. This only steers which calls are followed.
+    suspect = False
 
     def __init__(self) -> None:
-        self.serial = 0
-        self.loops: Loops = ()
         self.inputs: list[tuple[Value, Link]] = []
         self.outputs: list[tuple[Value, Link, int]] = []
         self.uses: list[Use] = []
-        self.marks: frozenset[Mark] = frozenset()
-        # The module that it belongs to, or the value that it is a part or a view of.
-        self.parent: Value | None = None
-        # It probably has a graph, or holds something that has. This only steers which calls are followed.
-        self.suspect = False
 
     @property
     def identity(self) -> Value:
         """The one value that this is known to be another name for."""
-        return self
+        return self.alias_of or self
 
     def mark(self, mark: Mark) -> None:
         self.identity.marks |= {mark}
@@ -90,7 +92,7 @@ class Value:
         self.identity.marks -= {mark}
 
     def has(self, mark: Mark) -> bool:
-        return mark in self.identity.marks
+        return mark in (self.alias_of or self).marks
 
     def ancestry(self) -> list[Value]:
         """This value and its parents."""
@@ -110,40 +112,32 @@ class Value:
 class Data(Value):
     """A tensor, a plain value, or something unknown."""
 
-    __slots__ = (
-        *("alias_of", "call", "computed", "is_loss", "kind", "maker"),
-        *("operation", "origin", "parts", "since", "witness"),
-    )
+    origin: Origin | None = None
+    # Set where a backward shows that it has a graph.
+    witness: Origin | None = None
+    # The call of something unknown that returned it.
+    call: Forward | None = None
+    # It is what something unseen with the name of a loss returned.
+    is_loss = False
+    # Whether a call that could build a graph lies upstream.
+    computed = False
+    # The full name of the foreign function or class that returned it.
+    maker = ""
+    # For a running total, the loops around its first value.
+    since: Loops | None = None
 
     def __init__(self, kind: Kind = Kind.UNKNOWN, operation: str = "") -> None:
-        super().__init__()
+        self.inputs, self.outputs, self.uses = [], [], []
         self.kind = kind
         self.operation = operation
-        self.origin: Origin | None = None
-        # Set where a backward shows that it has a graph.
-        self.witness: Origin | None = None
-        # The call of something unknown that returned it.
-        self.call: Forward | None = None
-        # It is what something unseen with the name of a loss returned.
-        self.is_loss = False
-        self.alias_of: Value | None = None
-        # Whether a call that could build a graph lies upstream.
-        self.computed = False
-        # The full name of the foreign function or class that returned it.
-        self.maker = ""
-        self.parts: dict[object, Value] = {}
-        # For a running total, the loops around its first value.
-        self.since: Loops | None = None
 
-    @property
-    def identity(self) -> Value:
-        return self.alias_of or self
+    @cached_property
+    def parts(self) -> dict[object, Value]:
+        return {}
 
 
 class Constant(Data):
     """A literal. Only one that was `passed` as an argument decides a branch: the others are settings to be edited."""
-
-    __slots__ = ("passed", "value")
 
     def __init__(self, value: object, passed: bool = False) -> None:
         super().__init__(Kind.PLAIN)
@@ -165,11 +159,6 @@ ANY_KEY = object()
 
 class Container(Value):
     """A list, tuple, set, deque or dict. Values under keys that are not known go under `ANY_KEY`."""
-
-    __slots__ = (
-        *("aliases", "blurred", "bound", "cells", "default", "kind"),
-        *("length", "names", "newest", "shuffled", "spill", "written_at", "yielded_in"),
-    )
 
     def __init__(self, kind: str, length: int | None = None) -> None:
         super().__init__()
@@ -197,8 +186,6 @@ class Container(Value):
 
 class Layer(Value):
     """A module from torch or a library of models."""
-
-    __slots__ = ("children", "name", "parts")
 
     def __init__(self, name: str, children: list[Value] | None = None) -> None:
         super().__init__()
@@ -230,8 +217,6 @@ class Arguments:
 class Instance(Value):
     """An object of one of the project's classes."""
 
-    __slots__ = ("closure", "fields", "lineage", "made_with", "parts", "pending", "prepared", "shared", "spill")
-
     def __init__(self, lineage: Lineage, closure: Frame | None = None) -> None:
         super().__init__()
         self.lineage = lineage
@@ -248,8 +233,6 @@ class Instance(Value):
 
 
 class Function(Value):
-    __slots__ = ("bound", "closure", "code", "grad", "receiver")
-
     def __init__(
         self, code: Code, closure: Frame | None = None, receiver: Value | None = None, bound: Arguments | None = None
     ) -> None:
@@ -263,8 +246,6 @@ class Function(Value):
 
 
 class Class(Value):
-    __slots__ = ("closure", "definition")
-
     def __init__(self, definition: ClassDefinition, closure: Frame | None = None) -> None:
         super().__init__()
         self.definition = definition
@@ -274,8 +255,6 @@ class Class(Value):
 class Record(Value):
     """A class made by `namedtuple`."""
 
-    __slots__ = ("names",)
-
     def __init__(self, names: tuple[str, ...]) -> None:
         super().__init__()
         self.names = names
@@ -283,8 +262,6 @@ class Record(Value):
 
 class Foreign(Value):
     """Something from outside the project, by its full name."""
-
-    __slots__ = ("name",)
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -294,8 +271,6 @@ class Foreign(Value):
 class Imported(Value):
     """One of the project's own modules."""
 
-    __slots__ = ("package",)
-
     def __init__(self, package: Package) -> None:
         super().__init__()
         self.package = package
@@ -303,8 +278,6 @@ class Imported(Value):
 
 class Switch(Value):
     """A context manager. `grad` is the mode inside it, or None where it leaves the mode alone."""
-
-    __slots__ = ("autocast", "grad", "node", "restores")
 
     def __init__(self, grad: Grad | None, node: cst.CSTNode | None = None, autocast: bool = False) -> None:
         super().__init__()
@@ -317,8 +290,6 @@ class Switch(Value):
 
 class Choice(Value):
     """One of several modules, objects or functions, picked in `loops`."""
-
-    __slots__ = ("options",)
 
     def __init__(self, options: list[Value]) -> None:
         super().__init__()

@@ -70,7 +70,7 @@ _MISSPELT = re.compile(r"_?requ?[ie]{1,2}re?[sd]?_?gr?a?r?d(?:s|ients?)?_?", re.
 _SUSPECT = re.compile(
     r"(?:no_grad|inference_mode)\b(?:\([^()\n]*\))?[ \t]*(?:[;#]|$|\\|\)?\s*and\b)"
     r"|\bor\s+[\w.]*(?:no_grad|inference_mode)"
-    r"|\._?requ?[ie]\w*d\w*\s*=(?!=)"
+    r"|(?<!param)(?<!\bp)(?<!weight)(?<!bias)\.requires_grad\s*=\s*(?!True)[^=\s]|\.(?!requires_grad\b)_?requ?[ie]\w*gr\w*\s*=(?!=)"
     r"|(?:^|[:;])[ \t\f]*[\w.\[\]'\"]+(?:\.\w+\([^()\n]*\))*\.detach\(\)(?:\.\w+\([^()\n]*\))*[ \t]*(?:[;#]|$)",
     re.MULTILINE | re.IGNORECASE,
 )
@@ -80,9 +80,10 @@ APPLIES_TO_TESTS = True
 
 
 def applies(sketch: Sketch) -> bool:
-    text = sketch.text
-    is_possible = "grad" in text.lower() or "detach" in text or "inference_mode" in text
-    return is_possible and bool(_SUSPECT.search(_DECORATOR.sub("", text)))
+    if not sketch.has("grad", "Grad", "_gard", "detach", "inference_mode"):
+        return False
+    text = _DECORATOR.sub("", sketch.text)
+    return bool(_SUSPECT.search(text)) or ("requires_grad" in text and sketch.has("children()", "modules()"))
 
 
 def check(unit: Unit) -> Iterator[Finding]:

@@ -63,7 +63,7 @@ is_constant_input = _has_part(r"""
     tokens? num n k dim flag training args kwargs boxes data pos
 """)
 is_few = _has_part(r"""
-    views? scales? levels? heads? layers? stages? branch(es)? modalit(y|ies) tasks? domains? types? outputs? outs
+    views? scales? levels? heads? layers? stages? branch(es)? modalit(y|ies) domains? types? outputs? outs
     preds? feats? features crops? directions? keys? names? groups? experts? blocks? resolutions? pyramid
     negatives? negs positives? columns?
 """)

@@ -91,7 +91,7 @@ def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetit
         fate = fate_of(graphs.leaves(store.stored))
         # A loop with its own backward is the training loop, unless that backward runs only now and then.
         loops = tuple(loop for loop in loops if not _steps_each_time(context, store, loop))
-        if not loops or not _is_many(loops):
+        if not loops or not _is_many(loops, is_lenient):
             continue
         sources = graphs.upstream([store.stored], graphs.keeps_graph_since(loops[0].serial))
         forwards = [
@@ -122,12 +122,13 @@ def _steps_each_time(context: Context, store: Store, loop: Loop) -> bool:
     )
 
 
-def _is_many(loops: tuple[Loop, ...]) -> bool:
+def _is_many(loops: tuple[Loop, ...], is_lenient: bool) -> bool:
     count = 1
     for loop in loops:
         if loop.iterable is not None and (loop.iterable.has(Mark.MODULE) or loop.iterable.has(Mark.ENTRIES)):
             continue
-        if loop.length is None and not _is_named_for_few(loop):
+        is_given = is_lenient and loop.iterable is not None and loop.iterable.has(Mark.ARGUMENT)
+        if loop.length is None and (is_given or not _is_named_for_few(loop)):
             return True
         count *= loop.length or 1
     return count > FEW_ITERATIONS

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
-from torchlint.analysis.sketch import Sketch, callees, loops
+from torchlint.analysis.sketch import Sketch, loops
 from torchlint.analysis.tables import frameworks, names
 
-_BACKWARD = ("backward(", "autograd.grad(", " grad(", "set_grad_enabled", *frameworks.TRAINING_HOOKS)
-_TRAINING = ("loss", "epoch", "optimizer.", "step(", "train(", "train_", "batch(", "update(")
+_BACKWARD = (".backward", "manual_backward(", "autograd.grad(", " grad(", "set_grad_enabled")
+_BACKWARD_OR_HOOK = (*_BACKWARD, *(f"def {hook}(" for hook in sorted(frameworks.TRAINING_HOOKS)))
+_STEPS = ("step", "train", "update", "learn", "fit", "run")
+_STEP_CALL = re.compile(r"[\w.]*(?:step|learn)|(?:[\w.]*[._])?train(?:_\w+)?|(?:self\.)?_?(?:update|fit|run)(?:_\w+)?")
 _ADDS = re.compile(r"[-+]=|\.(?:append|appendleft|extend|insert|add|put|update|setdefault|add\w*_|lerp_|copy_)\(")
 _WRITES = re.compile(r"\][ \t]*=(?!=)")
 _ASSIGNMENT = re.compile(r"^[ \t\f]*([\w.]+)[ \t]*=(?!=)((?:.*[(\[,\\]\n|.*\n(?=[ \t]*[-+*/]))*.*)", re.MULTILINE)
@@ -17,15 +19,18 @@ _ADDS_TO_SELF = re.compile(
     r"(?:[ \t]*[-+]=|\.(?:append\w*|extend|insert|update|add\w*|lerp_|copy_)\()"
     r"|self\.[\w.]+\[.*\][ \t]*=(?!=)"
 )
-_SETS_SELF = re.compile(r"(self\.\w+)\b(?=[\w., \t()]*=(?!=))")
+_SETS_SELF = re.compile(r"(self\.\w+)(?=(?:,[\w., \t]*)?\)?[ \t]*=[^=])")
 _INDEXED = re.compile(r"(?:^|[:;])[ \t\f]*([\w.]+)\[(?!['\"])[^=]*\][ \t\\\n]*[-+*/]?=(?!=)", re.MULTILINE)
-_PYTHON_CONTAINER = re.compile(r"\s*(?:[\[{]|(?:collections\.)?(?:dict|list|defaultdict|OrderedDict)\(|(?:np|numpy)\.)")
+_TENSOR_MAKER = re.compile(r"(?<!np\.)(?:zeros|empty|ones|full|eye|rand|Tensor\(|tensor\(|\.new|clone\(|\.to\(|self\.)")
 _SETS_OWN = re.compile(r"self\.[\w.]+[ \t]*=(?!=)")
 _DETACHES = (".detach(", ".data")
+_TO_PYTHON = (".detach(", ".item(", ".data)", ".data,", "argmax", "argmin", ".numpy(", ".tolist(")
 _TO_NUMBERS = (
-    *(*_DETACHES, ".item(", ".numpy(", ".tolist(", "argm", "argsort", ".topk(", "max(", "min(", "float(", "int("),
-    *("multinomial", ".sample(", ".long(", "no_grad", " > ", " < ", " >= ", " <= "),
+    *(".data", "argsort", ".topk(", "max(", "min(", "float(", "int(", "multinomial", ".sample(", ".long("),
+    *("no_grad", " > ", " < ", " >= ", " <= "),
 )
+_MODEL_ARGUMENT = re.compile(r"[=(,] ?\w*(?:model|net)[,)](?!\s*(?:->|:))")
+_SERVERS = frameworks.SERVER_PACKAGES | {"gradio"}
 _SWITCHED_OFF = re.compile(r"[ \t]*(?:@.*\n[ \t]*)*@(?:\w+\.)?(?:no_grad|inference_mode)\b")
 
 
@@ -46,26 +51,33 @@ def _stores(text: str) -> bool:
 
 
 def _stores_on_self(sketch: Sketch) -> bool:
-    text = sketch.text
+    text = sketch.raw
     return "self." in text and bool(_ADDS_TO_SELF.search(text) or (_SETS_OWN.search(text) and _folds(text, "self.")))
 
 
 def _takes_gradients(sketch: Sketch) -> bool:
-    return sketch.has(*_BACKWARD) or sketch.calls_any(sketch.file.having(*_BACKWARD))
+    training = sketch.file.having(*_BACKWARD_OR_HOOK)
+    may_be_one = sketch.name in training or not sketch.name
+    return may_be_one and (sketch.has(*_BACKWARD_OR_HOOK) or sketch.calls_any(training))
 
 
 def may_store(sketch: Sketch) -> bool:
     if _takes_gradients(sketch):
         return has_loop(sketch) or _stores(sketch.text) or any(map(_stores_on_self, sketch.helpers(sketch.calls)))
-    if sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.text):
-        return "register_forward" in sketch.text
-    if "forward" in sketch.names:
-        return _stores_on_self(sketch) or any(map(_stores_on_self, sketch.helpers(sketch.calls)))
-    if _is_hook(sketch):
+    if "register_forward" in sketch.file.file.text and _is_hook(sketch):
         return _stores(sketch.text)
-    if sketch.has(*_TRAINING) and any(word in sketch.repeated for word in _TRAINING) and _stores(sketch.repeated):
+    if sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.raw):
+        return False
+    if sketch.name == "forward" or "def forward" in sketch.raw:
+        return _stores_on_self(sketch) or any(map(_stores_on_self, sketch.helpers(sketch.calls)))
+    if sketch.has("loss", *_STEPS) and has_loop(sketch) and _may_train(sketch) and _stores(sketch.repeated):
         return True
     return _stores_on_self(sketch) and (sketch.has("loss") or sketch.runs_model(sketch.calls))
+
+
+def _may_train(sketch: Sketch) -> bool:
+    """Whether a loop may run a training step that is in another file."""
+    return "loss" in sketch.repeated or any(map(_STEP_CALL.fullmatch, sketch.repeated_calls))
 
 
 def _is_hook(sketch: Sketch) -> bool:
@@ -79,62 +91,70 @@ def may_carry_state(sketch: Sketch) -> bool:
     if _takes_gradients(sketch):
         return has_loop(sketch) or "self." in sketch.text
     is_stateful = sketch.name == "forward"
-    return is_stateful and any(sketch.text.count(name) > 1 for name in _SETS_SELF.findall(sketch.text))
+    return is_stateful and any(sketch.raw.count(name) > 1 for name in _SETS_SELF.findall(sketch.raw))
 
 
 def may_infer(sketch: Sketch) -> bool:
-    if _SWITCHED_OFF.match(sketch.text) or sketch.name in frameworks.GRAD_OFF_HOOKS:
+    if sketch.name in frameworks.GRAD_OFF_HOOKS or _SWITCHED_OFF.match(sketch.raw):
         return False
     if sketch.has(".eval()", ".train(False"):
         return True
-    modules = sketch.possible_modules(sketch.calls)
     if sketch.name == "forward":
-        return bool(modules) and sketch.has(*_DETACHES, "argmax", "no_grad")
-    file = sketch.file.file
-    if any(map(names.is_inference, sketch.names)) or file.imported_packages & {*frameworks.SERVER_PACKAGES, "gradio"}:
-        return bool(modules) or "model" in sketch.text or sketch.runs_model(sketch.calls)
-    if sketch.runs_model(sketch.calls):
-        return sketch.has(*_TO_NUMBERS, "print(") or ".eval()" in file.text or "from_pretrained(" in file.text
-    if sketch.has(".detach(", ".item(", ".data)", "argmax", ".numpy(", ".tolist("):
-        return bool(modules) or (
-            sketch.name != "__init__"
-            and any(each.possible_modules(each.calls) for each in sketch.helpers(sketch.calls))
-        )
-    return bool(modules) and not sketch.name and ".eval()" in file.text
+        return sketch.has(*_DETACHES, "argmax", "no_grad") and bool(sketch.possible_modules(sketch.calls))
+    file = sketch.file
+    is_named = names.is_inference(sketch.name) or (
+        sketch.raw.count("def ") > 1 and any(map(names.is_inference, sketch.names))
+    )
+    if is_named or not _SERVERS.isdisjoint(file.file.imported_packages):
+        is_passed_on = bool(_MODEL_ARGUMENT.search(sketch.text))
+        return is_passed_on or bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
+    if sketch.name == "__init__" and not file.has_eval_mode:
+        return False
+    if sketch.has(*_TO_PYTHON):
+        return bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
+    if not sketch.name and file.has_eval_mode:
+        return bool(sketch.possible_modules(sketch.calls))
+    return (file.has_eval_mode or sketch.has(*_TO_NUMBERS)) and sketch.runs_model(sketch.calls)
 
 
 def may_repeat(sketch: Sketch) -> bool:
-    text = sketch.repeated
-    if not text or sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.text):
+    if sketch.name == "__init__" or not has_loop(sketch) or _SWITCHED_OFF.match(sketch.raw):
         return False
-    in_model = "forward" in sketch.names
-    calls = callees(text)
-    if not (in_model or _takes_gradients(sketch) or sketch.has("loss", "stack(", "cat(") or sketch.runs_model(calls)):
-        return False
+    text, is_training = sketch.repeated, _takes_gradients(sketch)
     # The module of one iteration is not that of the next.
-    targets = set(re.findall(r"\w+", " ".join(re.findall(r"\bfor\b(.*?)\bin\b", text))))
-    calls -= {*targets, "]"} if in_model else targets
-    modules = [each for each in sketch.possible_modules(calls) if not names.is_loss(each.rpartition(".")[2])]
-    has_model = bool(modules) or any(each.possible_modules(each.calls) for each in sketch.helpers(calls))
-    return (has_model or sketch.has(*_BACKWARD)) and _stores(text)
+    targets = set(re.findall(r"\w+", " ".join(re.findall(r"for\b(.*?)\bin\b", text))))
+    calls = sketch.repeated_calls - {*targets, "]"}
+    if is_training or sketch.runs_model(calls):
+        return _stores(text)
+    if not (sketch.name == "forward" or sketch.has("loss", "stack(", "cat(")):
+        return False
+    layers = [each.rpartition(".")[2] for each in sketch.possible_modules(calls)]
+    has_model = any(not names.is_loss(name) and not names.is_operation(name) for name in layers)
+    in_helper = sketch.name == "forward" or sketch.has("loss")
+    return (
+        has_model or (in_helper and any(each.possible_modules(each.calls) for each in sketch.helpers(calls)))
+    ) and _stores(text)
 
 
 def feeds_itself(sketch: Sketch, functions: frozenset[str]) -> bool:
-    """Whether a loop has `x = function(... x ...)`."""
-    calls = [f"{name}(" for name in functions]
-    return sketch.has(*calls) and any(
-        name in value and any(call in value for call in calls)
-        for name, value in _ASSIGNMENT.findall(re.sub(r"[:;] ", "\n", sketch.repeated) + "\n" + sketch.repeated)
+    """Whether a loop has `x = function([... x ...])`."""
+    if not sketch.has("cat(", "stack(", "concatenate("):
+        return False
+    text = sketch.repeated
+    pattern = (
+        rf"([\w.]+)[ \t]*=[^=;:]*?\b(?:{'|'.join(functions)})\(\s*[\[(](?:[^\n]*\n){{0,3}}?[^\n]*?(?<![\w.])\1\s*[,\])]"
     )
+    return bool(re.search(pattern, text))
 
 
 def writes_in_nested_loops(sketch: Sketch) -> bool:
     """Whether something that may be a tensor is assigned by index inside two loops."""
-    if sketch.raw.count("for ") + sketch.raw.count("while ") < 2 or _SWITCHED_OFF.match(sketch.text):
+    if sketch.raw.count("for ") + sketch.raw.count("while ") < 2 or _SWITCHED_OFF.match(sketch.raw):
         return False
-    inner = "\n".join(inner for outer in loops(sketch.text) for inner in loops(outer.partition("\n")[2]))
+    inner = "\n".join(each for outer in loops(sketch.text) for each in loops(outer[1:].partition("\n")[2]))
     for name in set(_INDEXED.findall(inner)):
         made = re.findall(rf"{re.escape(name)}\b[\w, :.]*=(?!=)(.*)", sketch.text)
-        if not made or not all(_PYTHON_CONTAINER.match(value) for value in made):
+        is_indexed_twice = bool(re.search(rf"{re.escape(name)}\[[^\n=]*(?:,|\]\[|[-+*])", inner))
+        if any(_TENSOR_MAKER.search(value) for value in made) or (not made and is_indexed_twice):
             return True
     return False
