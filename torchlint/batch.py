@@ -23,7 +23,7 @@ from torchlint.source.project import Workspace
 # Below this much source for each, starting processes costs more than it saves.
 _BYTES_PER_PROCESS = 100_000
 _MAX_DEFAULT_PROCESSES = 16
-_FILES_PER_FULL_COLLECTION = 1000
+_FILES_PER_COLLECTION = 200
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class _FileLinter:
     def _collect(self) -> None:
         """The analysis frees its own trees, so the ones that it keeps are seldom worth scanning again."""
         self.done += 1
-        gc.collect(0 if self.done % _FILES_PER_FULL_COLLECTION else 2)
+        if self.done % _FILES_PER_COLLECTION == 0:
+            gc.collect(0 if self.done % (10 * _FILES_PER_COLLECTION) else 2)
 
     def __call__(self, task: _Task) -> FileResult:
         try:

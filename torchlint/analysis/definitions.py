@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     from torchlint.analysis.sketch import FileSketch
 
 _WORD = re.compile(r"\w+")
-_IMPORTED = re.compile(r"^[ \t\f]*(?:from[ \t]+(\w+)|import[ \t]+([^\n#]+))", re.MULTILINE)
-_SHARED = re.compile(r"\b(?:global|nonlocal)[ \t]+([\w, \t]+)")
+_IMPORTED = re.compile(r"\n[ \t\f]*(?:from[ \t]+(\w+)|import[ \t]+([^\n#]+))")
+_SHARED = re.compile(r"(?:global|nonlocal) ([\w, \t]+)")
 _TORCH_IDIOM = re.compile(r"\b(?:torch|nn|F)\.\w|\bVariable\(|\.zero_grad\(")
 _TEST_IMPORT = re.compile(r"^(?:import|from) (?:pytest|unittest)\b", re.MULTILINE)
 _GLOBAL_SWITCH = re.compile(r"^[\w.= \t]*\bset_grad_enabled\(False\)[ \t]*(?:#.*)?$", re.MULTILINE)
 _DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)
+_SETTER = re.compile(
+    r"self\.(?:(\w+(?:, *[\w.]+)*)(?::[^=\n]*)? *=(?!=)|(?:register_\w+|add_module)\(\s*['\"](\w+))(.*)"
+)
 _NOT_TOP_LEVEL_CODE = (cst.FunctionDef, cst.Import, cst.ImportFrom)
 _CACHED_CHARACTERS = 3_000_000
 
@@ -163,6 +166,16 @@ class ClassDefinition:
                 if type(target) is cst.Name and (value := getattr(statement, "value", None)):
                     self.constants[target.value] = value
 
+    @cached_property
+    def setters(self) -> dict[str, list[tuple[Code, str]]]:
+        """For each attribute, the methods that assign it, with the first line of the value."""
+        found: dict[str, list[tuple[Code, str]]] = {}
+        for method in self.all_methods:
+            for assigned, registered, value in _SETTER.findall(method.text):
+                for name in [registered] if registered else re.findall(r"(?:^|self\.)(\w+)", assigned):
+                    found.setdefault(name, []).append((method, value))
+        return found
+
 
 @dataclass(frozen=True)
 class Import:
@@ -294,7 +307,7 @@ class File:
     def imported_packages(self) -> set[str]:
         return {
             name.split()[0].partition(".")[0].rstrip(";")
-            for single, several in _IMPORTED.findall(self.text)
+            for single, several in _IMPORTED.findall("\n" + self.text)
             for name in (single or several).split(",")
             if name.strip()
         }
@@ -302,7 +315,8 @@ class File:
     @cached_property
     def shared_names(self) -> set[str]:
         """Variables that some function declares `global` or `nonlocal`."""
-        return {name for names in _SHARED.findall(self.text) for name in _WORD.findall(names)}
+        found = _SHARED.findall(self.text) if "global " in self.text or "nonlocal " in self.text else []
+        return {name for names in found for name in _WORD.findall(names)}
 
     @cached_property
     def has_rival(self) -> bool:
@@ -333,7 +347,9 @@ def is_test_text(path: str, text: str) -> bool:
     """Whether a file holds unit tests. A `test.py` that scores a model does not."""
     name = os.path.basename(path)
     is_named = name.startswith("test_") or name.endswith("_test.py") or name == "conftest.py"
-    return (is_named and "assert" in text and "def test" in text) or bool(_TEST_IMPORT.search(text))
+    return (is_named and "assert" in text and "def test" in text) or (
+        ("pytest" in text or "unittest" in text) and bool(_TEST_IMPORT.search(text))
+    )
 
 
 _recent: OrderedDict[tuple[str | None, str], File | None] = OrderedDict()
@@ -359,7 +375,7 @@ def neighbour(path: str, text: str) -> File | None:
 
 def _forget_old_files() -> None:
     """Keep the most recently used files, up to a total size, so that memory stays flat over any number of them."""
-    size = sum(len(text) for _, text in _recent)
+    size = sum(len(text) for _, text in dict.keys(_recent))
     while size > _CACHED_CHARACTERS:
         (_, text), file = _recent.popitem(last=False)
         size -= len(text)

@@ -150,11 +150,13 @@ class Sketch:
             return True
         if name in self.file.defined or name in _PYTHON_NAMES or not name.isidentifier():
             return False
+        if names.is_function(name) or names.is_loss(name):
+            return False
         if owner == "self":
             return names.is_model(name) or self.file.assigns(name)
         if owner or name in self.file.imported:
             return name.islower() and names.is_held_model(name)
-        return not name.endswith(("_layer", "_cls", "_class"))
+        return names.is_model(name) or not (len(name) > 2 and name[0].isupper() and name[1].islower())
 
     def runs_model(self, calls: set[str]) -> bool:
         """Whether one of `calls` goes by a model's name, here or in a helper of the same file."""

@@ -67,23 +67,25 @@ from torchlint.rules.shared import inference
 from torchlint.rules.shared.wording import finding, quote
 
 _MISSPELT = re.compile(r"_?requ?[ie]{1,2}re?[sd]?_?gr?a?r?d(?:s|ients?)?_?", re.IGNORECASE)
-_SUSPECT = re.compile(
-    r"(?:no_grad|inference_mode)\b(?:\([^()\n]*\))?[ \t]*(?:[;#]|$|\\|\)?\s*and\b)"
-    r"|\bor\s+[\w.]*(?:no_grad|inference_mode)"
-    r"|(?<!param)(?<!\bp)(?<!weight)(?<!bias)\.requires_grad\s*=\s*(?!True)[^=\s]|\.(?!requires_grad\b)_?requ?[ie]\w*gr\w*\s*=(?!=)"
-    r"|(?:^|[:;])[ \t\f]*[\w.\[\]'\"]+(?:\.\w+\([^()\n]*\))*\.detach\(\)(?:\.\w+\([^()\n]*\))*[ \t]*(?:[;#]|$)",
-    re.MULTILINE | re.IGNORECASE,
-)
-_DECORATOR = re.compile(r"^[ \t\f]*@.*$", re.MULTILINE)
+_IDLE = re.compile(r"(?:no_grad|inference_mode)\b(?:\([^()\n]*\))?[ \t]*(?:[;#\n\\]|$|\)?\s*and\b)")
+_FLAG = re.compile(r"\.requires_grad(?<!param\.requires_grad)(?<!\bp\.requires_grad)\s*=\s*(?!True)[^=\s]")
+_MISSPELT_FLAG = re.compile(r"\.(?!requires_grad\b)_?requ?[ie]\w*[gG]\w*\s*=(?!=)")
+_DISCARDED = re.compile(r"[\n:;][ \t\f]*[\w.\[\]'\"]+(?:\.\w+\([^()\n]*\))*\.detach\(\)[\w.()'\"]*[ \t]*(?:[;#\n]|$)")
 
 APPLIES_TO_TESTS = True
 
 
 def applies(sketch: Sketch) -> bool:
-    if not sketch.has("grad", "Grad", "_gard", "detach", "inference_mode"):
-        return False
-    text = _DECORATOR.sub("", sketch.text)
-    return bool(_SUSPECT.search(text)) or ("requires_grad" in text and sketch.has("children()", "modules()"))
+    text = sketch.raw
+    if "no_grad" in text or "inference_mode" in text:
+        undecorated = re.sub(r"@.*", "", text)
+        if _IDLE.search(undecorated) or re.search(r"\bor\s+[\w.]*(?:no_grad|inference_mode)", undecorated):
+            return True
+    if ".req" in text or "._req" in text:
+        is_over_modules = "children()" in text or "modules()" in text
+        if _FLAG.search(text) or _MISSPELT_FLAG.search(text) or (is_over_modules and ".requires_grad =" in text):
+            return True
+    return ".detach()" in text and bool(_DISCARDED.search("\n" + text))
 
 
 def check(unit: Unit) -> Iterator[Finding]:

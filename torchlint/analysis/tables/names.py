@@ -82,3 +82,17 @@ def is_about_models(name: str) -> bool:
 def is_held_model(name: str) -> bool:
     """For `thing.name(...)`, which is usually a method: `agent.target_net`, but not `updater.sync_model`."""
     return is_model(name) and (len(parts(name)) == 1 or parts(name)[-1] != "model")
+
+
+_LAYER_TYPES = {(kind, "layer") for kind in ("norm", "act", "conv", "attn", "embed", "block")}
+
+
+@lru_cache(maxsize=8192)
+def is_function(name: str) -> bool:
+    """Whether something that is called goes by the name of a function or a class, and not of a module."""
+    found = parts(name)
+    verbs = ("get", "set", "is", "has", "to", "compute", "make", "create", "build", "init", "apply", "update", "check")
+    kinds = ("fn", "func", "function", "fct", "callback", "hook", "cls", "class", "type", "tokenizer", "op", "factory")
+    return bool(found) and (
+        found[-1] in kinds or (len(found) > 1 and (found[0] in verbs or found[-2:] in _LAYER_TYPES))
+    )

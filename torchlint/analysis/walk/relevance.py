@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from torchlint.analysis.definitions import Code
@@ -83,29 +82,19 @@ def _makes_module(code: Code) -> bool:
     )
 
 
-@lru_cache(maxsize=1024)
-def _assignments(name: str) -> re.Pattern[str]:
-    label = re.escape(name)
-    return re.compile(rf"self\.{label}\b[\w., \t:\[\]|]*=(?!=)(.*)|register_\w+\(\s*['\"]{label}['\"](.*)")
-
-
-@lru_cache(maxsize=1024)
-def _freezes(name: str) -> re.Pattern[str]:
-    return re.compile(rf"self\.{re.escape(name)}\b.*(?:requires_grad|parameters\(\).*\n.*requires_grad)")
-
-
 def setters(owner: Instance, name: str, reader: Code) -> list[Code]:
     """The methods that say something worth knowing about an attribute, `__init__` first."""
-    is_used_as_object = names.is_model(name) or f"self.{name}(" in reader.text
+    is_called = names.is_model(name) or f"self.{name}(" in reader.text
     found = []
     for cls in owner.lineage.classes:
-        for method in cls.all_methods if name in cls.file.text else ():
-            text = method.text
-            if name not in text or ".backward(" in text:
-                continue
-            values = ["".join(groups) for groups in _assignments(name).findall(text)]
-            is_built = any(is_used_as_object or _IS_OBJECT.search(value) for value in values)
-            is_initial = method.name == "__init__" or is_used_as_object or len(text) < _SHORT_FUNCTION
-            if (is_built and is_initial) or (is_used_as_object and _freezes(name).search(text)):
+        for method, value in cls.setters.get(name, ()):
+            is_initial = method.name == "__init__" or len(method.text) < _SHORT_FUNCTION
+            if is_called or (is_initial and _IS_OBJECT.search(value)):
                 found.append(method)
-    return sorted(found, key=lambda method: method.name != "__init__")
+        if is_called and "requires_grad" in cls.file.text:
+            freezing = (method for method in cls.all_methods if "requires_grad" in method.text)
+            found += [
+                method for method in freezing if re.search(rf"self\.{name}\b.*(?:\n.*)?requires_grad", method.text)
+            ]
+    usable = [method for method in dict.fromkeys(found) if ".backward(" not in method.text]
+    return sorted(usable, key=lambda method: method.name != "__init__")

@@ -112,7 +112,7 @@ def may_infer(sketch: Sketch) -> bool:
         return False
     if sketch.has(*_TO_PYTHON):
         return bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
-    if not sketch.name and file.has_eval_mode:
+    if not sketch.name and file.has_eval_mode and sketch.has("from_pretrained(", "print("):
         return bool(sketch.possible_modules(sketch.calls))
     return (file.has_eval_mode or sketch.has(*_TO_NUMBERS)) and sketch.runs_model(sketch.calls)
 

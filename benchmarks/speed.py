@@ -1,0 +1,198 @@
+"""Measures torchlint's speed and memory against its targets, with each pair of figures taken in this one run.
+
+python benchmarks/speed.py FOLDER [--preflight PATH] [--only CASE...]
+
+FOLDER holds the pinned libraries, which are installed there on first use. Needs the `server` and `verify` extras, and
+for the first case torch-preflight 0.5.0. Keep the machine otherwise idle.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from corpus import libraries
+from editor_latency import edit_latencies
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+TORCHLINT = [sys.executable, "-m", "torchlint", "--output-format", "concise"]
+COLD = [*TORCHLINT, "--no-cache", "--jobs", "1"]
+FLAKE8 = [sys.executable, "-m", "flake8", "--isolated", "--jobs", "1"]
+# flake8 cannot switch a plugin off, so its plain run hides ours from it.
+PLAIN_FLAKE8 = [
+    sys.executable,
+    "-c",
+    "import sys; from flake8.plugins import finder; from flake8.main.cli import main; find = finder.find_plugins\n"
+    "finder.find_plugins = lambda *a: [p for p in find(*a) if p.package != 'torchlint']; sys.exit(main())",
+    *FLAKE8[3:],
+]
+Row = tuple[str, str, str, bool]
+
+
+@dataclass(frozen=True)
+class Run:
+    cpu: float
+    wall: float
+    megabytes: float
+    findings: list[str]
+
+
+def run(command: list[str], target: Path) -> Run:
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        child = subprocess.Popen([*command, str(target)], stdout=output, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+        wall = time.perf_counter() - start
+        if os.waitstatus_to_exitcode(status) not in (0, 1):
+            sys.exit(f"{' '.join(command)} failed on {target}")
+        output.seek(0)
+        found = sorted(re.findall(r"[^/\s]+:\d+:\d+: TL\d+.*", output.read()))
+    return Run(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024, found)
+
+
+def median_cpu(command: list[str], target: Path, times: int = 7) -> float:
+    return statistics.median(run(command, target).cpu for _ in range(times))
+
+
+def training_script(lines: int) -> str:
+    """Fixtures one after another, so that it is far denser in loops and findings than a real script."""
+    faulty = sorted(path for path in FIXTURES.glob("TL[14]0[12]/*.py") if not path.name.endswith(".fixed.py"))
+    text = ""
+    while text.count("\n") < lines:
+        body = faulty[text.count("\ndef experiment_") % len(faulty)].read_text()
+        text += f"\n\ndef experiment_{len(text)}():\n" + re.sub(r"(?m)^(?=.)", "    ", body)
+    return "import torch\n" + text
+
+
+def long_function(steps: int) -> str:
+    step = "        y{0} = model(x + {0})\n        if y{0}.mean() > 0:\n            loss = loss + y{0}.pow(2).mean()\n"
+    head = "import torch\n\ndef train(model, loader):\n    total = 0\n    for x in loader:\n        loss = 0\n"
+    return head + "".join(map(step.format, range(steps))) + "        loss.backward()\n        total += loss\n"
+
+
+class Cases:
+    def __init__(self, corpus: Path, scratch: Path, preflight: str | None, script: Path | None) -> None:
+        self.corpus, self.scratch, self.preflight = corpus, scratch, preflight
+        self.script = self.write("train.py", script.read_text() if script else training_script(500))
+
+    def write(self, name: str, text: str) -> Path:
+        path = Path(tempfile.mkdtemp(dir=self.scratch), name)
+        path.write_text(text)
+        return path
+
+    @cached_property
+    def cold(self) -> Run:
+        return run(COLD, self.corpus)
+
+    def peer(self) -> Iterator[Row]:
+        if self.preflight is None:
+            sys.exit("torch-preflight is not on PATH: install 0.5.0, or give --preflight")
+        theirs = run([self.preflight, "check", "--select", "TG001,TG002", "-j", "1"], self.corpus).cpu
+        ratio = theirs / self.cold.cpu
+        yield (
+            "cold, one process",
+            "12 times torch-preflight",
+            f"{ratio:.1f} times ({self.cold.cpu:.1f} s, {theirs:.0f} s)",
+            ratio >= 12,
+        )
+
+    def flake8(self) -> Iterator[Row]:
+        plain, ours = run(PLAIN_FLAKE8, self.corpus), run(FLAKE8, self.corpus)
+        if ours.findings != self.cold.findings or plain.findings:
+            sys.exit("flake8 and the command line disagree")
+        added = ours.cpu / plain.cpu - 1
+        yield (
+            "inside flake8",
+            "adds at most 30%",
+            f"adds {added:.0%} ({plain.cpu:.0f} s, {ours.cpu:.0f} s)",
+            added <= 0.3,
+        )
+
+    def processes(self) -> Iterator[Row]:
+        ratio = self.cold.wall / run([*TORCHLINT, "--no-cache", "--jobs", "2"], self.corpus).wall
+        yield "two processes", "1.7 times one", f"{ratio:.2f} times, by the clock", ratio >= 1.7
+
+    def cache(self) -> Iterator[Row]:
+        copy = Path(shutil.copytree(self.corpus, self.scratch / "copy"))
+        os.environ["TORCHLINT_CACHE_DIR"] = str(self.scratch / "cache")
+        run(TORCHLINT, copy)
+        for name in ("nothing changed", "one file changed"):
+            again = run([*TORCHLINT, "--jobs", "1"], copy)
+            if again.findings != self.cold.findings:
+                sys.exit("the cache changed a finding")
+            ratio = self.cold.cpu / again.cpu
+            yield f"again, {name}", "10 times cold", f"{ratio:.0f} times ({again.cpu:.1f} s)", ratio >= 10
+            with (copy / "stable_baselines3/dqn/dqn.py").open("a") as edited:
+                edited.write("# edited\n")
+
+    def one_script(self) -> Iterator[Row]:
+        plain, ours = median_cpu(PLAIN_FLAKE8, self.script), median_cpu(COLD, self.script)
+        yield (
+            "one script, whole process",
+            "at most twice flake8",
+            f"{ours / plain:.1f} times ({ours:.2f} s, {plain:.2f} s)",
+            ours <= 2 * plain,
+        )
+
+    def editor(self) -> Iterator[Row]:
+        median = statistics.median(edit_latencies(self.script, 21)) * 1000
+        yield "server, edit to diagnostics", "under 100 ms", f"{median:.0f} ms", median < 100
+
+    def memory(self) -> Iterator[Row]:
+        spec = importlib.util.find_spec("torch")
+        if spec is None or spec.origin is None:
+            sys.exit("torch is not installed")
+        peak = run(COLD, Path(spec.origin).parent).megabytes
+        yield (
+            "memory on torch's source",
+            "under 300 MB",
+            f"{peak:.0f} MB ({self.cold.megabytes:.0f} MB on the libraries)",
+            peak < 300,
+        )
+
+    def scaling(self) -> Iterator[Row]:
+        start = median_cpu(COLD, self.write("empty.py", long_function(1)))
+        for name, make, size in (("file", training_script, 1000), ("function", long_function, 300)):
+            small, large = (median_cpu(COLD, self.write("a.py", make(size * n)), 3) - start for n in (1, 10))
+            yield f"a {name} ten times as long", "at most 12 times", f"{large / small:.1f} times", large <= 12 * small
+        runs = []
+        for copies in (1, 10):
+            folder = Path(tempfile.mkdtemp(dir=self.scratch))
+            for number in range(copies):
+                shutil.copytree(self.corpus / "captum", folder / str(number) / "captum")
+            runs.append(run(COLD, folder))
+        ratio = (runs[1].cpu - start) / (runs[0].cpu - start)
+        sizes = f"{runs[0].megabytes:.0f} MB, {runs[1].megabytes:.0f} MB"
+        yield "ten times the files", "at most 12 times", f"{ratio:.1f} times ({sizes})", ratio <= 12
+
+
+def main() -> None:
+    names = ["peer", "flake8", "processes", "cache", "one_script", "editor", "memory", "scaling"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--preflight", default=shutil.which("torch-preflight"))
+    parser.add_argument("--script", type=Path, help="the 500-line training script; by default, one made of fixtures")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        cases = Cases(libraries(args.folder), Path(scratch), args.preflight, args.script)
+        print("| case | target | measured | met |\n|---|---|---|---|")
+        for name in args.only:
+            for case, target, measured, is_met in getattr(cases, name)():
+                print(f"| {case} | {target} | {measured} | {'yes' if is_met else 'no'} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
