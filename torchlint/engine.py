@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from torchlint.analysis.definitions import Code, File, linted_file
+from torchlint.analysis.definitions import Code, File
 from torchlint.analysis.program import Program
+from torchlint.analysis.recent_files import RECENT
 from torchlint.analysis.sketch import sketch_of
 from torchlint.analysis.unit import Unit, Units
 from torchlint.findings import Finding
@@ -42,7 +43,7 @@ def check(
     another; selection and `noqa` come afterwards. `screened=False` parses every function, to test the screens.
     """
     name = os.path.realpath(path) if path else None
-    project, file = Project(workspace, name), linted_file(name, text, tree)
+    project, file = Project(workspace, name), RECENT.linted(name, text, tree)
     rules = [rule.module for rule in RULES.values() if hasattr(rule.module, "check")]
     units = Units(Program(project, file, frozenset(no_grad_decorators)))
     found = {

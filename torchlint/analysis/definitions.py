@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +15,6 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.analysis.parsing import Deferred, Outline, Piece
 from torchlint.analysis.tables import frameworks
-from torchlint.source.errors import ParseError
-from torchlint.source.syntax import parse
 
 if TYPE_CHECKING:
     from torchlint.analysis.sketch import FileSketch
@@ -33,7 +30,6 @@ _SETTER = re.compile(
     r"self\.(?:(\w+(?:, *[\w.]+)*)(?::[^=\n]*)? *=(?!=)|(?:register_\w+|add_module)\(\s*['\"](\w+))(.*)"
 )
 _NOT_TOP_LEVEL_CODE = (cst.FunctionDef, cst.Import, cst.ImportFrom)
-_CACHED_CHARACTERS = 3_000_000
 
 CodeNode = cst.FunctionDef | cst.Lambda | cst.Module
 
@@ -350,34 +346,3 @@ def is_test_text(path: str, text: str) -> bool:
     return (is_named and "assert" in text and "def test" in text) or (
         ("pytest" in text or "unittest" in text) and bool(_TEST_IMPORT.search(text))
     )
-
-
-_recent: OrderedDict[tuple[str | None, str], File | None] = OrderedDict()
-
-
-def linted_file(path: str | None, text: str, tree: ast.Module | None) -> File:
-    _forget_old_files()
-    file = _recent.pop((path, text), None) or File(path, text, tree)
-    _recent[path, text] = file
-    return file
-
-
-def neighbour(path: str, text: str) -> File | None:
-    """Another file of the project, or None where it does not parse."""
-    if (path, text) not in _recent:
-        try:
-            _recent[path, text] = File(path, text, parse(text))
-        except ParseError:
-            _recent[path, text] = None
-    _recent.move_to_end((path, text))
-    return _recent[path, text]
-
-
-def _forget_old_files() -> None:
-    """Keep the most recently used files, up to a total size, so that memory stays flat over any number of them."""
-    size = sum(len(text) for _, text in dict.keys(_recent))
-    while size > _CACHED_CHARACTERS:
-        (_, text), file = _recent.popitem(last=False)
-        size -= len(text)
-        if file is not None:
-            file.release()

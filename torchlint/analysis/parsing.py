@@ -44,30 +44,38 @@ class Lines:
         return self.text[self.starts[first - 1] : self.starts[last] - 1]
 
 
-class Piece:
-    """Some rows of a file, parsed on their own. `rows` gives the file's row for each row of `text`."""
+class Tree:
+    """A parsed text. Its positions take as long as the parse, and are worked out only for a finding."""
 
-    def __init__(self, lines: Lines, text: str, rows: Sequence[int]) -> None:
+    def __init__(self, text: str) -> None:
+        self.module = _parse(text)
+
+    @cached_property
+    def ranges(self) -> Mapping[cst.CSTNode, CodeRange]:
+        return MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
+
+    @cached_property
+    def printed(self) -> list[str]:
+        return self.module.code.split("\n")
+
+
+class Piece:
+    """Some rows of a file, parsed on their own. `rows` gives the file's row for each row of the tree."""
+
+    def __init__(self, lines: Lines, tree: Tree, rows: Sequence[int]) -> None:
         self._lines = lines
         self._rows = rows
-        self.tree = _parse(text)
-
-    @cached_property
-    def _ranges(self) -> Mapping[cst.CSTNode, CodeRange]:
-        return MetadataWrapper(self.tree, unsafe_skip_copy=True).resolve(PositionProvider)
-
-    @cached_property
-    def _printed(self) -> list[str]:
-        return self.tree.code.split("\n")
+        self._tree = tree
+        self.tree = tree.module
 
     def span(self, node: cst.CSTNode) -> Span:
         """Where `node` is in the file, without the parentheses around it."""
-        found = self._ranges[node]
+        found = self._tree.ranges[node]
         return Span(self._offset(found.start), self._offset(found.end))
 
     def _offset(self, position: CodePosition) -> int:
         row = self._rows[position.line - 1]
-        written, printed = self._lines.between(row, row), self._printed[position.line - 1]
+        written, printed = self._lines.between(row, row), self._tree.printed[position.line - 1]
         column = position.column
         if written != printed:
             column = _realign(column, printed, written)
@@ -110,6 +118,8 @@ class Outline:
 
     def __init__(self, text: str, tree: ast.Module | None) -> None:
         self.lines = Lines(text)
+        self._trees: dict[str, Tree] = {}
+        self._spare_trees: dict[str, Tree] = {}
         self.functions: list[Deferred] = []
         self._kept: list[tuple[int, str]] = []
         self._next_row = 1
@@ -124,7 +134,7 @@ class Outline:
 
     @cached_property
     def top(self) -> Piece:
-        return Piece(self.lines, self.top_text, [row for row, _ in self._kept])
+        return Piece(self.lines, self._tree(self.top_text), [row for row, _ in self._kept])
 
     def deferred(self, node: cst.FunctionDef) -> Deferred | None:
         name = node.name.value
@@ -136,12 +146,21 @@ class Outline:
     def parse(self, function: Deferred) -> tuple[Piece, cst.FunctionDef]:
         text, rows = self.text_of(function), range(function.first, function.last + 1)
         if text.lstrip("\f")[0] in " \t":
-            piece = Piece(self.lines, "if 1:\n" + text, [function.first, *rows])
+            piece = Piece(self.lines, self._tree("if 1:\n" + text), [function.first, *rows])
             node: cst.CSTNode = cst.ensure_type(piece.tree.body[0], cst.If).body.body[0]
         else:
-            piece = Piece(self.lines, text, rows)
+            piece = Piece(self.lines, self._tree(text), rows)
             node = piece.tree.body[0]
         return piece, cst.ensure_type(node, cst.FunctionDef)
+
+    def take_over(self, earlier: Outline) -> None:
+        """Reuse what an earlier version of the file has parsed: an edit leaves most functions as they were."""
+        self._spare_trees = earlier._trees
+
+    def _tree(self, text: str) -> Tree:
+        # A tree serves one function only, since nodes are told apart by identity.
+        self._trees[text] = self._spare_trees.pop(text, None) or Tree(text)
+        return self._trees[text]
 
     def _keep_until(self, row: int) -> None:
         if row > self._next_row:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.definitions import ClassDefinition, Code, File, Import, Variable, neighbour
+from torchlint.analysis.definitions import ClassDefinition, Code, File, Import, Variable
+from torchlint.analysis.recent_files import RECENT
 from torchlint.analysis.tables import frameworks, torch_api
 from torchlint.source.project import Project
 
@@ -69,7 +70,7 @@ class Resolver:
     def file(self, path: str) -> File | None:
         if path not in self._files:
             text = self.project.text(path) if path.endswith(".py") else None
-            found = None if text is None else neighbour(path, text)
+            found = None if text is None else RECENT.neighbour(path, text)
             try:
                 self._files[path] = found if found and found.namespace else None
             except (cst.ParserSyntaxError, RecursionError):

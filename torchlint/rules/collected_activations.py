@@ -77,7 +77,6 @@ from functools import partial
 from torchlint.analysis.facts import Storing, Usage
 from torchlint.analysis.unit import Unit
 from torchlint.findings import Finding, Fix
-from torchlint.fixes import checkpointing
 from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import inference, iterations, screens
 from torchlint.rules.shared.iterations import Repetition
@@ -98,6 +97,8 @@ def check(unit: Unit) -> Iterator[Finding]:
 
 
 def _fix(unit: Unit, found: Repetition) -> Fix:
+    from torchlint.fixes import checkpointing  # Imported late: few files need it.
+
     return checkpointing.rewrite(unit, found.context, found.store, found.loops, found.forwards, found.fate.backwards)
 
 

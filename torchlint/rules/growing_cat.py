@@ -68,8 +68,7 @@ from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Foreign, Mark
-from torchlint.findings import Finding
-from torchlint.fixes import single_cat
+from torchlint.findings import Finding, Fix
 from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import screens
 from torchlint.rules.shared.wording import finding, quote
@@ -100,8 +99,14 @@ def check(unit: Unit) -> Iterator[Finding]:
         name = quote(growth.store.target or growth.call)
         problem = f"{name} is copied whole by {quote(growth.call.func)} in each iteration"
         remedy = "collect the pieces in a list, and concatenate once after the loop"
-        fix, remedy = attempt(partial(single_cat.rewrite, unit, growth.context, growth.store, growth.loops[0]), remedy)
+        fix, remedy = attempt(partial(_fix, unit, growth), remedy)
         yield finding(unit, "TL302", growth.store.node, problem, remedy, fix=fix)
+
+
+def _fix(unit: Unit, growth: Growth) -> Fix:
+    from torchlint.fixes import single_cat  # Imported late: few files need it.
+
+    return single_cat.rewrite(unit, growth.context, growth.store, growth.loops[0])
 
 
 def _growth(context: Context, store: Store) -> Growth | None:

@@ -81,8 +81,7 @@ from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Data, Grad, Kind, Mark
-from torchlint.findings import Finding
-from torchlint.fixes import single_write
+from torchlint.findings import Finding, Fix
 from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import inference, screens
 from torchlint.rules.shared.wording import finding, quote
@@ -175,6 +174,12 @@ def unused_loops(writes: Writes) -> list[cst.For]:
     ]
 
 
+def _fix(unit: Unit, writes: Writes) -> Fix:
+    from torchlint.fixes import single_write  # Imported late: few files need it.
+
+    return single_write.rewrite(unit, writes.context, writes.store, writes.loops)
+
+
 def _report(unit: Unit, writes: Writes, origin: Origin | None) -> Finding:
     target = writes.store.target
     while type(target) is cst.Subscript:
@@ -186,5 +191,5 @@ def _report(unit: Unit, writes: Writes, origin: Origin | None) -> Finding:
     if type(writes.store.node) is not cst.AugAssign and (unused := unused_loops(writes)):
         problem += f", while the loop over {quote(unused[0].target)} never uses its variable and only repeats the work"
     remedy = "build it with `torch.stack`, or with one `einsum` or broadcast"
-    fix, remedy = attempt(lambda: single_write.rewrite(unit, writes.context, writes.store, writes.loops), remedy)
+    fix, remedy = attempt(lambda: _fix(unit, writes), remedy)
     return finding(unit, "TL301", writes.store.node, problem, remedy, origin, fix)

@@ -80,7 +80,6 @@ from functools import partial
 
 from torchlint.analysis.unit import Unit
 from torchlint.findings import Finding, Fix
-from torchlint.fixes import backward_per_iteration
 from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import iterations, screens
 from torchlint.rules.shared.iterations import Repetition
@@ -101,4 +100,6 @@ def check(unit: Unit) -> Iterator[Finding]:
 
 
 def _fix(unit: Unit, repetition: Repetition) -> Fix:
+    from torchlint.fixes import backward_per_iteration  # Imported late: few files need it.
+
     return backward_per_iteration.rewrite(unit, repetition.context, repetition.loops, repetition.fate.backwards)

@@ -1,0 +1,57 @@
+"""Keeps the most recently used files parsed, up to a total size, so that memory stays flat over any number of them."""
+
+from __future__ import annotations
+
+import ast
+from collections import OrderedDict
+
+from torchlint.analysis.definitions import File
+from torchlint.source.errors import ParseError
+from torchlint.source.syntax import parse
+
+_MAX_CHARACTERS = 4_000_000
+
+
+class RecentFiles:
+    """A file is released only when the next one is linted, never while an analysis may still hold it."""
+
+    def __init__(self) -> None:
+        self._files: OrderedDict[str | None, File] = OrderedDict()
+        self._replaced: list[File] = []
+        self._size = 0
+
+    def linted(self, path: str | None, text: str, tree: ast.Module | None) -> File:
+        while self._size > _MAX_CHARACTERS:
+            self._drop(next(iter(self._files)))
+        while self._replaced:
+            self._replaced.pop().release()
+        return self._known(path, text) or self._add(File(path, text, tree))
+
+    def neighbour(self, path: str, text: str) -> File | None:
+        """Another file of the project, or None where it does not parse."""
+        try:
+            return self._known(path, text) or self._add(File(path, text, parse(text)))
+        except ParseError:
+            return None
+
+    def _known(self, path: str | None, text: str) -> File | None:
+        if path not in self._files or self._files[path].text != text:
+            return None
+        self._files.move_to_end(path)
+        return self._files[path]
+
+    def _add(self, file: File) -> File:
+        if file.path in self._files:
+            file.outline.take_over(self._drop(file.path).outline)
+        self._files[file.path] = file
+        self._size += len(file.text)
+        return file
+
+    def _drop(self, path: str | None) -> File:
+        file = self._files.pop(path)
+        self._size -= len(file.text)
+        self._replaced.append(file)
+        return file
+
+
+RECENT = RecentFiles()
