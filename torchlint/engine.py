@@ -68,7 +68,7 @@ def _work(file: File, rules: list[ModuleType], screened: bool) -> Iterator[tuple
     for sketch in (sketches.top, *sketches.functions):
         is_screened = screened and file.outline.is_split
         passed = {screen for screen in screens if not is_screened or screen(sketch)}
-        applicable[sketch.raw] = [rule for rule in rules if rule.applies in passed] if passed else []
+        applicable[sketch.source] = [rule for rule in rules if rule.applies in passed] if passed else []
     if any(applicable.values()):
         for code in (file.top, *file.namespace.functions):
             if (chosen := applicable.get(code.text, rules)) and code.is_readable:

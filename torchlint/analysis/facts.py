@@ -226,7 +226,7 @@ class UnseenCall(Fact):
     arguments: list[Value]
     result: Data
     code: Code | None = None
-    # The object whose attribute was called, where its class has no such method.
+    # The object whose method or attribute was called, where that does not let the object escape.
     owner: Value | None = None
 
 

@@ -159,7 +159,7 @@ class Outline:
 
     def _tree(self, text: str) -> Tree:
         # A tree serves one function only, since nodes are told apart by identity.
-        self._trees[text] = self._spare_trees.pop(text, None) or Tree(text)
+        self._trees[text] = self._spare_trees.pop(text) if text in self._spare_trees else Tree(text)
         return self._trees[text]
 
     def _keep_until(self, row: int) -> None:

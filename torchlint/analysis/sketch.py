@@ -73,7 +73,7 @@ class FileSketch:
 
     @cached_property
     def by_text(self) -> dict[str, Sketch]:
-        return {each.raw: each for each in (self.top, *self.functions)}
+        return {each.source: each for each in (self.top, *self.functions)}
 
     def named(self, name: str) -> list[Sketch]:
         return self._by_name.get(name, [])
@@ -89,7 +89,8 @@ class FileSketch:
 class Sketch:
     def __init__(self, file: FileSketch, text: str, name: str) -> None:
         self.file = file
-        self.raw = text
+        self.source = text
+        self.raw = text.replace("\\\n", " ")
         self.name = name
 
     @cached_property

@@ -201,6 +201,7 @@ def _passed_over(walker: Walker, function: Function, arguments: Arguments, node:
     code = function.code
     result = unseen(walker, code.name, None, arguments, node, code)
     result.computed = False
+    walker.trace.all(UnseenCall)[-1].owner = function.receiver
     if function.receiver is not None:
         walker.link(function.receiver, result, Link.MAYBE)
     return result

@@ -159,7 +159,7 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
         is_special = "grad" in code.text or "backward" in code.text or "inference_mode" in code.text
         if (is_special or not (is_inside or is_repeat)) and calls.may_enter(walker, code):
             return calls.enter(walker, walker.new(Function(code, module.closure, module)), arguments, fact.node)
-        if is_special:
+        if any(word in code.text for word in ("autograd", "backward(", "enable_grad")):
             walker.record(NeedsGradMode(), fact.node)
     result = _output(walker, arguments.values, fact, Kind.UNKNOWN, Link.GUESS)
     if result.origin is not None:

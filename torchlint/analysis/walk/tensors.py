@@ -92,7 +92,9 @@ def attribute(walker: Walker, owner: Data, name: str) -> Value | None:
     if name in torch_api.METADATA_ATTRIBUTES:
         return walker.plain()
     if name in torch_api.AUTOGRAD_ATTRIBUTES or name == "backward":
-        if not owner.has(Mark.PARAMETER):
+        # Layers ask whether their input needs grad only to pick a kernel.
+        is_routine = walker.forward is not None and name in ("requires_grad", "is_leaf")
+        if not owner.has(Mark.PARAMETER) and not is_routine:
             walker.use(owner, Usage.INSPECTED)
         return walker.new(Data(Kind.TENSOR if name == "grad" else Kind.UNKNOWN))
     is_tensor = owner.kind is Kind.TENSOR or owner.operation in OPERATIONS

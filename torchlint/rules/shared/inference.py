@@ -181,7 +181,8 @@ def _shows_inference(unit: Unit, site: Site) -> bool:
     is_used = not fate.usages.isdisjoint({Usage.CONSUMED, Usage.SHOWN, Usage.PASSED, Usage.KEPT}) or site.is_returned
     if not is_used or (not in_eval and (_is_half_written(unit, site) or _is_smoke_test(unit, site))):
         return False
-    if not site.is_direct and not _has_own_evidence(unit, context) and not _comes_back(site):
+    is_evaluation = not unit.code.is_top_level and _has_own_evidence(unit, context)
+    if not site.is_direct and not is_evaluation and not _comes_back(site):
         return False  # It all happens in the callee, so that is the place to say so, if anywhere.
     if in_eval or _is_named_for_inference(unit):
         return True
@@ -203,9 +204,8 @@ def _is_smoke_test(unit: Unit, site: Site) -> bool:
     file, module = unit.code.file, site.forwards[0].module
     is_own_model = type(module) is Instance and module.lineage.classes[0].file is file
     is_guarded = any("__name__" in syntax.words(guard.test, (cst.IndentedBlock,)) for guard in site.forwards[0].guards)
-    return (
-        is_own_model and is_guarded and not re.search(r"backward\(|load_state_dict|\.load\(|from_pretrained", file.text)
-    )
+    is_trained = "backward(" in file.text or re.search(r"load_state_dict|\.load\(|from_pretrained", file.top.text)
+    return is_own_model and is_guarded and not is_trained
 
 
 def _is_half_written(unit: Unit, site: Site) -> bool:
@@ -273,9 +273,9 @@ def _is_sure_caller(context: Context) -> bool:
 
 def _is_callback(unit: Unit, showing: list[Site]) -> bool:
     """A private function that nothing in sight calls runs in whatever mode its hidden caller sets."""
-    is_uncalled = all(site.context.frame is site.context.trace.root and not site.context.via for site in showing)
-    is_private = unit.code.name.startswith("_") and not unit.code.name.endswith("__")
-    return is_uncalled and is_private and not _has_own_evidence(unit, showing[0].context)
+    roots = [site.context.trace.root.code.name for site in showing if site.context.via is None]
+    is_hidden = len(roots) == len(showing) and all(name.startswith("_") and not name.endswith("__") for name in roots)
+    return is_hidden and not _has_own_evidence(unit, showing[0].context)
 
 
 def _need(unit: Unit, site: Site) -> Need:
