@@ -27,7 +27,7 @@ from torchlint.analysis.values import (
     Mark,
     Value,
 )
-from torchlint.analysis.walk import calls, containers, modules, relevance, scopes, tensors
+from torchlint.analysis.walk import containers, frames, modules, relevance, scopes, tensors
 from torchlint.analysis.walk.state import Bound, Changes
 
 if TYPE_CHECKING:
@@ -197,7 +197,7 @@ def _walk_as_setup(walker: Walker, owner: Instance, method: Code, arguments: Arg
     owner.prepared.add(method)
     mark = walker.bindings.mark()
     with walker.aside(owner.loops):
-        calls.run_as_setup(walker, walker.new(Function(method, owner.closure, owner)), arguments)
+        frames.run_as_setup(walker, walker.new(Function(method, owner.closure, owner)), arguments)
         settle(walker, walker.bindings.undo(mark))
 
 

@@ -22,7 +22,7 @@ from torchlint.analysis.values import (
     Switch,
     Value,
 )
-from torchlint.analysis.walk import backward, calls, containers, methods, modules, python_calls, tensors
+from torchlint.analysis.walk import backward, containers, frames, methods, modules, python_calls, tensors, unseen
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
@@ -59,11 +59,11 @@ def call(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode) -> 
     if package in frameworks.NUMERIC_PACKAGES or package in frameworks.RIVALS or package == "torchmetrics":
         for value in arguments.values:
             if type(value) is Function:
-                calls.speculate(walker, value, node)
+                frames.speculate(walker, value, node)
         return tensors.consume(walker, arguments.values, Usage.SHOWN if walker.discarded is node else Usage.CONSUMED)
     if name.startswith(("torchvision.utils.", "torchvision.transforms.", "torchvision.ops.", "einops.")):
         return _torch_helper(walker, arguments, node)
-    result = calls.unseen(walker, last, None, arguments, node)
+    result = unseen.call(walker, last, None, arguments, node)
     result.maker = name
     return result
 
@@ -127,7 +127,7 @@ def _autograd(walker: Walker, name: str, last: str, arguments: Arguments, node: 
         return result
     if last in torch_api.TRANSFORMS or last.startswith("gradcheck") or last == "gradgradcheck":
         walker.record(NeedsGradMode(), node)
-        return calls.unseen(walker, "grad", None, arguments, node)
+        return unseen.call(walker, "grad", None, arguments, node)
     if last == "checkpoint" and first is not None:
         keywords = {
             key: value for key, value in arguments.keywords.items() if key not in ("use_reentrant", "context_fn")
@@ -162,7 +162,7 @@ def _torch_helper(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Da
     """A library function that is not in the tables. It may keep the graph, and will not backpropagate."""
     for value in arguments.values:
         if type(value) is Function:
-            calls.speculate(walker, value, node)
+            frames.speculate(walker, value, node)
         elif walker.discarded is node and type(value) is not Instance:
             walker.use(value, Usage.SHOWN)
     return walker.derive(arguments.values, Link.MAYBE, operation="helper")

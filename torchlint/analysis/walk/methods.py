@@ -26,7 +26,16 @@ from torchlint.analysis.values import (
     Switch,
     Value,
 )
-from torchlint.analysis.walk import assignments, attributes, backward, calls, containers, control, modules, tensors
+from torchlint.analysis.walk import (
+    assignments,
+    attributes,
+    backward,
+    containers,
+    control,
+    modules,
+    tensors,
+    unseen,
+)
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
@@ -71,7 +80,7 @@ def _of_choice(walker: Walker, choice: Choice, name: str, arguments: Arguments, 
         branches.add(walker.bindings.undo(mark))
     branches.merge()
     if len(options) < len(choice.options):
-        results.append(calls.unseen(walker, name, None, arguments, node))
+        results.append(unseen.call(walker, name, None, arguments, node))
     return attributes.picked(walker, choice, results)
 
 
@@ -99,7 +108,7 @@ def _of_instance(walker: Walker, receiver: Instance, name: str, arguments: Argum
         return _add(walker, receiver, name, arguments, node)
     is_own_layer = receiver is walker.frame.receiver and lineage.has_only_torch_bases
     if lineage.is_module and not is_own_layer and not names.is_model(name) and not _is_assigned(receiver, name):
-        return calls.unseen(walker, name, receiver, arguments, node)
+        return unseen.call(walker, name, receiver, arguments, node)
     return None
 
 
@@ -120,7 +129,7 @@ def _of_module(walker: Walker, module: Layer, name: str, arguments: Arguments, n
     result = modules.method(walker, module, name, arguments, node) or _of_framework(
         walker, module, name, arguments, node
     )
-    return result or calls.unseen(walker, name, module, arguments, node)
+    return result or unseen.call(walker, name, module, arguments, node)
 
 
 def _of_class(walker: Walker, cls: Class, name: str, arguments: Arguments, node: cst.Call) -> Value | None:
@@ -133,14 +142,14 @@ def _of_class(walker: Walker, cls: Class, name: str, arguments: Arguments, node:
         return result
     if lineage.is_module and name in ("from_pretrained", "load_from_checkpoint"):
         return walker.new(Instance(lineage, cls.closure))
-    return calls.unseen(walker, name, None, arguments, node)
+    return unseen.call(walker, name, None, arguments, node)
 
 
 def call_super(walker: Walker, name: str, arguments: Arguments, node: cst.Call) -> Value:
     frame = next((each for each in (walker.frame, walker.frame.closure) if each and each.code.owner), None)
     receiver = frame and frame.receiver
     if frame is None or type(receiver) is not Instance:
-        return calls.unseen(walker, name, None, arguments, node)
+        return unseen.call(walker, name, None, arguments, node)
     if name == "__init__" and walker.frame.is_setup and receiver.made_with is None:
         return walker.constant(None)  # A base's attributes are prepared when they are read.
     if code := receiver.lineage.method(name, after=frame.code.owner):
@@ -156,7 +165,7 @@ def call_super(walker: Walker, name: str, arguments: Arguments, node: cst.Call) 
         return modules.forward(walker, base, arguments, node)
     if name == "__getitem__":
         return containers.element(walker, receiver)
-    return modules.method(walker, receiver, name, arguments, node) or calls.unseen(
+    return modules.method(walker, receiver, name, arguments, node) or unseen.call(
         walker, name, receiver, arguments, node
     )
 
@@ -229,7 +238,7 @@ def _of_data(walker: Walker, receiver: Data, name: str, arguments: Arguments, no
     is_self = _receiver_name(node) == "self" and receiver.has(Mark.ARGUMENT)
     if is_self or (names.is_held_model(name) and walker.discarded is not node):
         return walker.call(attributes.get(walker, receiver, name, node.func), arguments, node)
-    return calls.unseen(walker, name, receiver, arguments, node)
+    return unseen.call(walker, name, receiver, arguments, node)
 
 
 def _view(walker: Walker, mapping: Value, name: str) -> Container:
@@ -296,7 +305,7 @@ def _of_container(walker: Walker, holder: Container, name: str, arguments: Argum
         return None
     if name == "backward":
         backward.run(walker, [holder], arguments, node)
-    return calls.unseen(walker, name, holder, arguments, node)
+    return unseen.call(walker, name, holder, arguments, node)
 
 
 def _update(walker: Walker, holder: Container, arguments: Arguments) -> None:

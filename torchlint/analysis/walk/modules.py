@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import libcst as cst
 
+from torchlint.analysis import syntax
 from torchlint.analysis.facts import Forward, Loops, ModeChange, NeedsGradMode, OptimizerCall, Source
 from torchlint.analysis.tables import frameworks, names, torch_api
 from torchlint.analysis.values import (
@@ -24,7 +25,7 @@ from torchlint.analysis.values import (
     Mark,
     Value,
 )
-from torchlint.analysis.walk import attributes, calls, containers, iteration, tensors
+from torchlint.analysis.walk import attributes, containers, frames, iteration, tensors, unseen
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
@@ -91,7 +92,7 @@ def forward(walker: Walker, module: Value, arguments: Arguments, node: cst.CSTNo
         walker.forward = fact
         result = _run_instance(walker, module, arguments, fact)
     else:
-        result = calls.unseen_module(walker, module, arguments, fact)
+        result = unseen.module(walker, module, arguments, fact)
     if outer is None or outer.module is not module.parent:
         _run_hooks(walker, fact, result)
     walker.forward, fact.result, fact.end = outer, result, walker.tick()
@@ -157,8 +158,8 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
         is_inside = walker.trace.root.code.name == "forward" or _depth(fact) > _MAX_MODULE_DEPTH
         is_repeat = fact.outer is not None and walker.entered.get(code, 0) >= 2
         is_special = "grad" in code.text or "backward" in code.text or "inference_mode" in code.text
-        if (is_special or not (is_inside or is_repeat)) and calls.may_enter(walker, code):
-            return calls.enter(walker, walker.new(Function(code, module.closure, module)), arguments, fact.node)
+        if (is_special or not (is_inside or is_repeat)) and frames.may_enter(walker, code):
+            return frames.enter(walker, walker.new(Function(code, module.closure, module)), arguments, fact.node)
         if any(word in code.text for word in ("autograd", "backward(", "enable_grad")):
             walker.record(NeedsGradMode(), fact.node)
     result = _output(walker, arguments.values, fact, Kind.UNKNOWN, Link.GUESS)
@@ -231,7 +232,7 @@ def method(walker: Walker, module: Value, name: str, arguments: Arguments, node:
         return _parts(walker, module, name, arguments)
     if name in ("zero_grad", "step") and (name == "zero_grad" or _is_optimizer(module, node)):
         walker.record(OptimizerCall(name), node)
-        results = [calls.call_back(walker, value, node) for value in arguments.values if type(value) is Function]
+        results = [frames.call_back(walker, value, node) for value in arguments.values if type(value) is Function]
         return containers.join(walker, results) if results else walker.derive(arguments.values, Link.MAYBE)
     if name in torch_api.BACKWARD_HOOKS:
         walker.record(NeedsGradMode(), node)
@@ -255,7 +256,7 @@ def method(walker: Walker, module: Value, name: str, arguments: Arguments, node:
 
 def _is_optimizer(value: Value, node: cst.Call) -> bool:
     spelt = node.func.value if type(node.func) is cst.Attribute else node.func
-    return value.has(Mark.OPTIMIZER) or "opt" in calls.spelling(spelt).lower()
+    return value.has(Mark.OPTIMIZER) or "opt" in syntax.last_name(spelt).lower()
 
 
 def _change_mode(walker: Walker, module: Value, name: str, arguments: Arguments, node: cst.Call) -> Value | None:
@@ -263,7 +264,7 @@ def _change_mode(walker: Walker, module: Value, name: str, arguments: Arguments,
     if name == "train" and flag is not None and getattr(flag, "kind", None) not in (Kind.PLAIN, Kind.UNKNOWN):
         return None
     if name == "train" and isinstance(module, Data) and not module.has(Mark.MODULE):
-        spelt = calls.spelling(node.func.value) if type(node.func) is cst.Attribute else ""
+        spelt = syntax.last_name(node.func.value) if type(node.func) is cst.Attribute else ""
         if walker.discarded is not node or names.is_training(spelt) or spelt.lower().endswith(("trainer", "agent")):
             return None
     training = False if name == "eval" else True if flag is None else None

@@ -11,7 +11,7 @@ from torchlint.analysis.facts import Frame, Loop, Source, Trace
 from torchlint.analysis.resolver import Resolver
 from torchlint.analysis.tables import names
 from torchlint.analysis.values import Arguments, Class, Data, Function, Instance, Kind, Value
-from torchlint.analysis.walk import calls, expressions, scopes, statements
+from torchlint.analysis.walk import calls, expressions, frames, parameters, scopes, statements
 from torchlint.analysis.walk.control import Exits
 from torchlint.analysis.walk.state import State
 
@@ -68,7 +68,7 @@ class Walker(State):
         if code.is_top_level:
             self.top_frames[code.file] = frame
             self.block(code.body)
-            calls.try_unused_closures(self, 0)
+            frames.try_unused_closures(self, 0)
             frame.end = self.tick()
         else:
             self._walk_function(frame, receiver)
@@ -87,8 +87,8 @@ class Walker(State):
         code = frame.code
         frame.receiver = receiver
         is_forward = code.name == "forward" and code.file.uses_torch
-        for name, value in calls.bind_unseen_arguments(self, frame, receiver).items():
+        for name, value in parameters.bind_unseen(self, frame, receiver).items():
             is_input = is_forward and name != "self" and not names.is_constant_input(name)
             if is_input and type(value) is Data and value.kind is not Kind.PLAIN:
                 self.start_graph(value, Source.INPUT, code.node)
-        calls.run_body(self, frame)
+        frames.run_body(self, frame)

@@ -1,0 +1,70 @@
+"""What a function's decorators, or the framework that calls it, do to grad."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from torchlint.analysis import syntax
+from torchlint.analysis.definitions import ClassDefinition, Code
+from torchlint.analysis.resolver import Target
+from torchlint.analysis.tables import frameworks, names, torch_api
+from torchlint.analysis.values import (
+    Foreign,
+    Grad,
+    Switch,
+)
+from torchlint.analysis.walk import (
+    foreign,
+)
+
+if TYPE_CHECKING:
+    from torchlint.analysis.walk.walker import Walker
+
+
+def _source_of(target: Target | None) -> str:
+    if isinstance(target, ClassDefinition):
+        return "".join(method.text for method in target.all_methods)
+    return target.text if isinstance(target, Code) else ""
+
+
+def differentiates(walker: Walker, code: Code, decorator: cst.BaseExpression) -> bool:
+    node = decorator.func if type(decorator) is cst.Call else decorator
+    source = _source_of(walker.resolver.expression(code.file, node))
+    return "backward" in source or "autograd" in source or syntax.last_name(node) in torch_api.TRANSFORMS
+
+
+def framework_mode(walker: Walker, code: Code) -> Grad | None:
+    """The mode in which torch or a framework calls a method."""
+    if code.owner is None:
+        return None
+    lineage = walker.resolver.lineage(code.owner)
+    if lineage.is_autograd_function:
+        return Grad.OFF
+    if code.name in frameworks.GRAD_OFF_HOOKS:
+        return Grad.UNSURE if lineage.has_only_torch_bases else Grad.OFF
+    return None
+
+
+def mode(walker: Walker, code: Code) -> Grad | None:
+    for decorator in code.decorators:
+        node = decorator.func if type(decorator) is cst.Call else decorator
+        spelt, target = syntax.dotted(node) or "", walker.resolver.expression(code.file, node)
+        if not walker.no_grad_decorators.isdisjoint({spelt, syntax.last_name(node), str(target)}):
+            return Grad.OFF
+        if isinstance(target, str) and target.startswith("torch."):
+            grad = walker.grad
+            switch = walker.value(decorator)
+            switch = (
+                foreign.switch_named(walker, switch.name, decorator) or switch if type(switch) is Foreign else switch
+            )
+            walker.grad = grad
+            if type(switch) is Switch and switch.grad is not None:
+                return Grad.DEPENDS if switch.grad is Grad.ON else switch.grad
+        elif isinstance(target, Code | ClassDefinition):
+            if any(word in _source_of(target) for word in ("no_grad", "inference_mode", "set_grad_enabled")):
+                return Grad.UNSURE
+        elif names.may_switch_grad(syntax.last_name(node)):
+            return Grad.UNSURE
+    return None

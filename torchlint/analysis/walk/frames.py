@@ -1,0 +1,184 @@
+"""Calls of the project's functions, whose bodies are walked in place."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import libcst as cst
+
+from torchlint.analysis.definitions import Code
+from torchlint.analysis.facts import Frame, Usage
+from torchlint.analysis.tables import frameworks
+from torchlint.analysis.values import (
+    Arguments,
+    Class,
+    Function,
+    Grad,
+    Instance,
+    Switch,
+    Value,
+)
+from torchlint.analysis.walk import (
+    backward,
+    calls,
+    containers,
+    control,
+    decorators,
+    parameters,
+    scopes,
+    unseen,
+)
+from torchlint.analysis.walk.state import Changes
+
+if TYPE_CHECKING:
+    from torchlint.analysis.walk.walker import Walker
+
+MAX_DEPTH = 9
+_MAX_SETUP_DEPTH = 3
+# How many values one call from the entry point may make before what it calls in turn is no longer followed.
+_CALL_BUDGET = 5_000
+
+
+def may_enter(walker: Walker, code: Code) -> bool:
+    depth = setup_depth = 0
+    for frame in walker.frame.stack():
+        if frame.code is code:
+            return False
+        depth += 1
+        setup_depth += frame.is_setup
+    if depth == 1:
+        walker.inlining_until = walker.trace.clock + _CALL_BUDGET
+    if depth > MAX_DEPTH or setup_depth > _MAX_SETUP_DEPTH or walker.trace.clock > walker.inlining_until:
+        return False
+    return code.is_readable and "abstractmethod" not in code.decorator_names and not code.is_placeholder
+
+
+def enter(walker: Walker, function: Function, arguments: Arguments | None, node: cst.CSTNode, **kind: bool) -> Value:
+    """Walk the function's body. Without `arguments`, nothing is known of them."""
+    caller, code = walker.frame, function.code
+    frame = Frame(code, walker.tick(), caller, node, function.closure, walker.loops, walker.guards, function.receiver)
+    frame.is_setup = caller.is_setup or kind.get("is_setup", False)
+    frame.is_speculative = kind.get("is_speculative", False)
+    if not frame.is_setup:
+        caller.children.append(frame)
+        walker.entered[code] = walker.entered.get(code, 0) + 1
+    walker.frame = frame
+    if arguments is None:
+        parameters.bind_unseen(walker, frame, function.receiver)
+    else:
+        bound = function.bound or Arguments()
+        receiver = [function.receiver] if function.receiver else []
+        positional = [*receiver, *bound.positional, *arguments.positional]
+        parameters.bind(walker, Arguments(positional, bound.keywords | arguments.keywords, arguments.spread))
+    grad, walker.grad = walker.grad, function.grad or walker.grad
+    result = run_body(walker, frame)
+    walker.frame, walker.grad = caller, grad if function.grad else walker.grad
+    return result
+
+
+def run_as_setup(walker: Walker, function: Function, arguments: Arguments | None) -> None:
+    if function.code.is_readable and sum(1 for _ in walker.frame.stack()) < 3 * MAX_DEPTH:
+        budget, walker.inlining_until = walker.inlining_until, walker.trace.clock + _CALL_BUDGET // 4
+        caller, start = walker.frame, walker.trace.clock
+        # Setup code has a depth of its own, however deep the walk is when it needs an attribute.
+        depth = sum(frame.is_setup for frame in caller.stack())
+        walker.setup_nesting += 1
+        if walker.setup_nesting <= _MAX_SETUP_DEPTH + 1 and depth <= _MAX_SETUP_DEPTH + 1:
+            enter(walker, function, arguments, function.code.node, is_setup=True)
+        walker.setup_nesting -= 1
+        walker.inlining_until = budget + walker.trace.clock - start
+
+
+def run_body(walker: Walker, frame: Frame) -> Value:
+    code, guards, outer_grad = frame.code, walker.guards, walker.grad
+    is_entry = frame.caller is None or frame.is_speculative
+    mode = decorators.mode(walker, code) or (decorators.framework_mode(walker, code) if is_entry else None)
+    if mode is None and code.file.switches_grad_off and walker.grad is not Grad.OFF:
+        mode = Grad.UNSURE
+    walker.grad = frame.grad = mode or walker.grad
+    saved = walker.function_exits, walker.loop_exits
+    exits = walker.function_exits = control.Exits(walker.bindings.mark())
+    walker.loop_exits, closures = None, len(walker.closures)
+    if isinstance(code.node, cst.Lambda):
+        exits.values.append(walker.value(code.node.body))
+    elif walker.block(code.body):
+        exits.values.append(walker.constant(None))
+        exits.breaks.append(walker.bindings.changes(exits.mark))
+    if len(exits.breaks) > 1 or (exits.breaks and exits.values[-1].serial < walker.trace.clock - 1):
+        walker.bindings.undo(exits.mark)
+        scopes.merge(walker, [_outliving(changes, frame) for changes in exits.breaks], frame.serial)
+    if frame.caller is None or not frame.is_setup:
+        try_unused_closures(walker, closures)
+    walker.function_exits, walker.loop_exits = saved
+    if mode is not None or exits.yields or (walker.grad is Grad.UNSURE and outer_grad is not Grad.UNSURE):
+        walker.grad = outer_grad
+    walker.guards = guards
+    result = frame.result = _result(walker, frame, exits)
+    is_hook = is_entry and code.name in frameworks.TRAINING_HOOKS
+    if is_hook and code.owner and not walker.resolver.lineage(code.owner).has_only_torch_bases:
+        backward.by_framework(walker, result, code.node)
+    frame.end = walker.tick()
+    return result
+
+
+def _outliving(changes: Changes, frame: Frame) -> Changes:
+    """Leave out the locals of a frame that has ended, unless it has functions inside that may still read them."""
+    has_closures = "lambda" in frame.code.words or frame.code.text.count("def ") > 1
+    return changes if has_closures else {slot: bound for slot, bound in changes.items() if slot[0] is not frame}
+
+
+def _result(walker: Walker, frame: Frame, exits: control.Exits) -> Value:
+    if exits.yields and "contextmanager" in frame.code.decorator_names:
+        return walker.new(Switch(exits.grad_at_yield if exits.grad_at_yield is not frame.grad else None))
+    if exits.yields:
+        generator = containers.many(walker, containers.join(walker, exits.yields))
+        generator.yielded_in = exits.yielded_in
+        result: Value = generator
+    else:
+        result = containers.join(walker, exits.values) if exits.values else walker.unknown()
+    walker.use(result, Usage.RETURNED, frame)
+    if frame.is_speculative and not frame.code.is_handler:
+        walker.use(result, Usage.ESCAPED)
+    if any(decorators.differentiates(walker, frame.code, decorator) for decorator in frame.code.decorators):
+        walker.use(result, Usage.INSPECTED)
+    return result
+
+
+def try_unused_closures(walker: Walker, first: int) -> None:
+    """Walk the inner functions that nothing has called: whoever holds them may, and they see this frame's values."""
+    while len(walker.closures) > first:
+        value = walker.closures.pop()
+        functions = [value] if type(value) is Function else []
+        if type(value) is Class:
+            instance = walker.new(Instance(walker.resolver.lineage(value.definition), value.closure))
+            functions = [walker.new(Function(code, value.closure, instance)) for code in value.definition.all_methods]
+        is_hook = any(hook is value for _, hook in walker.hooks) or any(
+            each is value for each in walker.function_exits.values
+        )
+        for function in functions:
+            if function.code not in walker.entered and not (is_hook and walker.frame.caller):
+                speculate(walker, function, function.code.node)
+
+
+def speculate(walker: Walker, function: Function, node: cst.CSTNode) -> None:
+    """Walk a function that unseen code may call, in a grad mode that cannot be known."""
+    if not may_enter(walker, function.code):
+        unseen.not_entered(walker, function, Arguments(), node)
+        return
+    grad, branches, mark = walker.grad, control.Branches(walker), walker.bindings.mark()
+    walker.grad = Grad.ON if grad is Grad.ON else Grad.UNSURE
+    enter(walker, function, None, node, is_speculative=True)
+    walker.grad = grad
+    branches.add(walker.bindings.undo(mark))
+    branches.add({})
+    branches.merge()
+
+
+def call_back(walker: Walker, function: Value, node: cst.CSTNode) -> Value:
+    """An optimizer calls its closure, with grad on, any number of times."""
+    grad, walker.grad, mark = walker.grad, Grad.ON, walker.bindings.mark()
+    with control.looping(walker, node, None) as loop:
+        result = calls.call(walker, function, Arguments(), node)
+        scopes.close_loop(walker, loop, [walker.bindings.changes(mark)])
+    walker.grad = grad
+    return result
