@@ -138,3 +138,27 @@ def test_a_result_knows_when_it_is_out_of_date(tmp_path, change):
     else:
         (tmp_path / ("main.py" if change == "edit" else "new.py")).write_text(caller.replace("item", "backward"))
     assert not Workspace().still_holds(dependencies)
+
+
+@pytest.mark.parametrize(("decorator", "marker"), [("", "  # expect: TL401"), ("@torch.no_grad()", "")])
+def test_a_method_of_a_model_from_a_registry_is_judged_by_its_namesakes(tmp_path, decorator, marker):
+    models = f"""
+        import torch
+
+        class Ranker(torch.nn.Module):
+            def forward(self, x):
+                return self.body(x)
+
+            {decorator}
+            def rank(self, x):
+                return self(x).sigmoid()
+    """
+    scoring = f"""
+        import torch
+
+        def evaluate(model, batches):
+            model.eval()
+            for x in batches:
+                print(model.rank(x).max().item()){marker}
+    """
+    assert_project_marked(tmp_path, {"models.py": models, "scoring.py": scoring})

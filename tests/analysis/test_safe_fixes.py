@@ -135,3 +135,29 @@ def test_no_fix_where_no_grad_can_change_results(body):
 def test_a_helper_still_gets_the_holder_itself():
     before = "def remember(store, value):\n    store.append(value)\ntotal, log = 0, []"
     assert fixed(in_training("remember(log, loss)", before)) == in_training("remember(log, loss.detach())", before)
+
+
+@pytest.mark.parametrize(("step", "is_fixed"), [("y = cell(x)", True), ("for part in x: y = cell(part)", False)])
+def test_state_is_detached_in_forward_only_if_that_runs_once_for_each_backward(step, is_fixed):
+    text = f"""{HEAD}
+class Cell(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru, self.state = nn.GRUCell(4, 4), torch.zeros(2, 4)
+
+    def forward(self, x):
+        self.state = self.gru(x, self.state)
+        return self.state
+
+cell = Cell()
+for x in data:
+    {step}
+    y.sum().backward(retain_graph=True)
+"""
+    [found] = diagnostics(text)
+    assert (found.code, found.fix is not None) == ("TL103", is_fixed)
+
+
+def test_volatile_targets_in_training_are_not_sent_to_no_grad():
+    [found] = diagnostics(in_training("target = Variable(x, volatile=True)"))
+    assert (found.code, found.remedy, found.fix.message) == ("TL402", "remove it", "Remove `volatile`")

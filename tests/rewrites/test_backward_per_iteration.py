@@ -305,10 +305,6 @@ DECLINED = {
         summed("(total + out.std()).backward()", line="out = net(x)\ntotal += out.mean()"),
         "from the loop",
     ),
-    "loss against the previous output": (
-        summed(BACKWARD, "total, last = 0, inputs[0]", "out = net(x)[0]\ntotal += F.mse_loss(out, last)\nlast = out"),
-        "share",
-    ),
     "loss that may be a number": (
         summed(BACKWARD, line="loss = net(x).std() if len(x) == 3 else 0.0\ntotal += loss"),
         "no graph",

@@ -132,11 +132,11 @@ FIXED = {
 DECLINED = {
     "module that keeps state": (
         looped(CALL, encoder="Block()", before=block("self.calls = 0", "self.calls += 1")),
-        "`forward` would not do the same",
+        "`Block.forward` has side effects",
     ),
     "Python's random numbers": (
         looped(CALL, encoder="Block()", before="import random\n" + block(also="x = x * random.random()")),
-        "would not do the same",
+        "side effects",
     ),
     "mode changed before backward": (looped(CALL, after="net.eval()"), "mode changes"),
     "attribute changed in the loop": (

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _WORD = re.compile(r"\w+")
 _IMPORTED = re.compile(r"\n[ \t\f]*(?:from[ \t]+(\w+)|import[ \t]+([^\n#]+))")
 _SHARED = re.compile(r"(?:global|nonlocal) ([\w, \t]+)")
-_TORCH_IDIOM = re.compile(r"\b(?:torch|nn|F)\.\w|\bVariable\(|\.zero_grad\(")
+_TORCH_IDIOM = re.compile(r"\b(?:torch|torchvision|nn|F)\.\w|\bVariable\(|\.zero_grad\(")
 _TEST_IMPORT = re.compile(r"^(?:import|from) (?:pytest|unittest)\b", re.MULTILINE)
 _GLOBAL_SWITCH = re.compile(r"^[\w.= \t]*\bset_grad_enabled\(False\)[ \t]*(?:#.*)?$", re.MULTILINE)
 _DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)

@@ -255,6 +255,7 @@ class Usage(IntEnum):
     BACKWARD = auto()
     INSPECTED = auto()  # `.grad`, `retain_grad`, a tensor hook.
     ESCAPED = auto()  # Unseen code may keep it or backpropagate it.
+    TRAINED_ON = auto()  # Beside that: going by its name, the unseen code takes gradients.
     PASSED = auto()  # Unseen code computes a result from it.
     CONSUMED = auto()  # Turned into numbers, or detached.
     SHOWN = auto()  # Printed, logged or saved.
@@ -289,6 +290,7 @@ class Trace:
         self.clock = 0
         self.values: list[Value] = []
         self.loops: list[Loop] = []
+        self.backpropagated: set[Value] | None = None
         self._facts: dict[type[Fact], list[Fact]] = defaultdict(list)
 
     def release(self) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from torchlint.analysis import graphs
-from torchlint.analysis.facts import Backward, Forward, Frame, Keeper, Usage, Use
-from torchlint.analysis.values import Container, Link, Value
+from torchlint.analysis.facts import Backward, Forward, Frame, Keeper, Trace, Usage, Use
+from torchlint.analysis.values import Constant, Container, Link, Value
 
 
 @dataclass
@@ -27,7 +27,8 @@ class Fate:
         detail = use.detail
         if use.usage is Usage.PASSED and (use.is_internal or (type(detail) is Forward and graphs.is_module(detail))):
             return
-        if use.is_internal and (use.usage is Usage.ESCAPED or (type(detail) is Keeper and detail.owner is None)):
+        is_out_of_sight = use.usage in (Usage.ESCAPED, Usage.TRAINED_ON)
+        if use.is_internal and (is_out_of_sight or (type(detail) is Keeper and detail.owner is None)):
             self.is_doubtful = True
             return
         self.usages.add(use.usage)
@@ -64,15 +65,26 @@ def fate_of(values: Iterable[Value], during: range | None = None) -> Fate:
     return fate
 
 
+def backpropagated(trace: Trace) -> set[Value]:
+    """Every value that some backward of the trace goes through."""
+    if trace.backpropagated is None:
+        roots = (root for backward in trace.all(Backward) for root in backward.roots)
+        trace.backpropagated = graphs.upstream(roots, graphs.keeps_graph)
+    return trace.backpropagated
+
+
 def with_entries(value: Value) -> list[Value]:
     """`value`, and the nodes through which anything in it is read."""
     found, seen = [value], {value}
     for each in found:
         if type(each) is Container:
             for cell in each.cells.values():
-                fresh = [node for node in (cell.node, *cell.handed_out, *cell.values) if node not in seen]
+                held = [value for value in cell.values if type(value) is not Constant]
+                fresh = [node for node in (cell.node, *cell.handed_out, *held) if node not in seen]
                 seen.update(fresh)
                 found.extend(fresh)
-            found.extend(alias for alias in each.aliases if alias not in seen)
-            seen.update(each.aliases)
+            # An older alias is what this one was made from, and is read for its own sake.
+            copies = [alias for alias in each.aliases if alias not in seen and alias.serial > each.serial]
+            found.extend(copies)
+            seen.update(copies)
     return found

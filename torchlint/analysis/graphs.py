@@ -13,6 +13,8 @@ from torchlint.analysis.values import Constant, Container, Data, Grad, Instance,
 # Nodes that only pass on the values that come into them.
 _HOLDERS = frozenset({"", "join", "pick", "carried", "entry", "cell", "attribute"})
 
+_MAY_LOAD_MODULES = frozenset({"", "torch.load", "torch.jit.load", "torch.hub.load"})
+
 
 class Certainty(IntEnum):
     NO = 0
@@ -27,9 +29,11 @@ def is_module(forward: Forward) -> Certainty:
         return Certainty.SURE if isinstance(module, Layer | Instance) else Certainty.NO
     if module.has(Mark.MODULE):
         return Certainty.SURE if file.uses_torch else Certainty.NO if file.has_rival else Certainty.GUESS
+    if forward.result is not None and forward.result.has(Mark.MODULE):
+        return Certainty.NO  # A class or a factory.
     if is_submodule(module):
         return Certainty.GUESS
-    if not file.uses_torch or file.has_rival or module.maker:
+    if not file.uses_torch or file.has_rival or module.maker not in _MAY_LOAD_MODULES:
         return Certainty.NO
     takes_data = any(type(value) is not Constant for value in forward.inputs)
     return Certainty.GUESS if takes_data and (names.is_model(forward.name) or module.has(Mark.MOVED)) else Certainty.NO
@@ -75,9 +79,9 @@ class Graph:
         return min(self.origins, key=lambda origin: (order.index(origin.source), -origin.serial))
 
 
-def graph_of(value: Value, after: int = 0) -> Graph:
-    """The graphs that `value` carries, among those started after the time `after`."""
-    graph, best = Graph(), {value: Certainty.SURE}
+def graph_of(value: Value, after: int = 0, without: Iterable[Value] = ()) -> Graph:
+    """The graphs that `value` carries, among those started after the time `after`, if `without` carried none."""
+    graph, best = Graph(), dict.fromkeys((value, *without), Certainty.SURE)
     found: dict[Origin, None] = {}
     pending = [value]
     while pending:
@@ -151,6 +155,12 @@ def _shows_tensor(value: Data) -> bool:
     if value.witness is not None and not value.witness.is_guess and value.operation != "index":
         return True
     return is_proven and graph_of(value).certainty is Certainty.SURE
+
+
+def is_discrete(value: Value) -> bool:
+    """Whether it comes straight from something like `argmax` or `multinomial`."""
+    sources = upstream([value], lambda _, link: link is Link.SAME)
+    return all(getattr(each, "operation", "") in ("cut", "join") for each in sources)
 
 
 def leaves(value: Value) -> Iterator[Data]:

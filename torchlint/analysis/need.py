@@ -19,14 +19,15 @@ class Need(IntEnum):
     NONE = 0
     UNLIKELY = 1  # Unseen code computes something from it, and nobody needs that.
     POSSIBLE = 2  # It gets to code that cannot be seen.
-    CERTAIN = 3
+    LIKELY = 3  # It gets to unseen code that is named for gradients, or is returned to a caller out of sight.
+    CERTAIN = 4
 
 
 def local_need(fate: Fate) -> Need:
     if fate.backwards or Usage.INSPECTED in fate:
         return Need.CERTAIN
     if Usage.ESCAPED in fate:
-        return Need.POSSIBLE
+        return Need.LIKELY if Usage.TRAINED_ON in fate else Need.POSSIBLE
     return Need.UNLIKELY if Usage.PASSED in fate or fate.is_doubtful else Need.NONE
 
 
@@ -54,7 +55,7 @@ class Needs:
         if context.via is not None:
             need = self.of_values(context.via.context, [context.via.result], enough, hops)
             return need if context.via.is_certain else max(need, Need.UNLIKELY)
-        return Need.NONE if context.trace.root.code.is_handler else Need.POSSIBLE
+        return Need.NONE if context.trace.root.code.is_handler else Need.LIKELY
 
     def _of_keeper(self, keeper: Keeper, writer: Code, enough: Need, hops: int) -> Need:
         key = (keeper, enough)

@@ -26,6 +26,7 @@ class Package:
 # A string is the full name of something outside the project.
 Target = Code | ClassDefinition | Variable | Package | str
 _NEVER_FOLLOWED = frozenset({"torch", "numpy", *sys.stdlib_module_names})
+_MAX_DEFINING_FILES = 40
 _NEUTRAL_BASES = ("builtins.", "abc.", "typing.", "typing_extensions.")
 
 
@@ -65,6 +66,8 @@ class Resolver:
         self.project = project
         self._files: dict[str | None, File | None] = {linted.path: linted}
         self._names: dict[tuple[File, str], Target | None] = {}
+        self._linted = linted
+        self._methods: dict[str, list[Code]] = {}
         self._lineages: dict[ClassDefinition, Lineage] = {}
 
     def file(self, path: str) -> File | None:
@@ -141,6 +144,16 @@ class Resolver:
         for part in rest:
             found = found and self.member(found, part)
         return found
+
+    def methods_named(self, name: str) -> list[Code]:
+        """Every method of the project by this name; none if they are too many to read."""
+        if name not in self._methods:
+            heading = f"def {name}("
+            paths = [path for path in self.project.files_mentioning(name) if heading in (self.project.text(path) or "")]
+            files = [self._linted, *map(self.file, paths)] if len(paths) <= _MAX_DEFINING_FILES else []
+            functions = (code for file in files if file for code in file.namespace.functions)
+            self._methods[name] = [code for code in functions if code.name == name and code.owner]
+        return self._methods[name]
 
     def lineage(self, cls: ClassDefinition) -> Lineage:
         if cls not in self._lineages:

@@ -70,8 +70,10 @@ class _Checkpointing:
         codes += [code for forward in forwards for code in replay.codes_of(forward.module)]
         require(codes or any(map(graphs.is_module, forwards)), "what it calls is not shown to be a module")
         for code in dict.fromkeys(codes):
-            require(not replay.has_side_effects(code), f"`{code.name}` would not do the same when it is recomputed")
-        require(not any(each.frame is self.frame for each in trace.during(UnseenCall, extent)), "it is out of sight")
+            name = f"{code.owner.name}.{code.name}" if code.owner else code.name
+            require(not replay.has_side_effects(code), f"`{name}` has side effects, which recomputing would repeat")
+        is_unseen = any(each.frame is self.frame for each in trace.during(UnseenCall, extent))
+        require(not is_unseen, f"the code of `{syntax.last_name(call)}` is out of sight")
         texts = [self.composer.text, *(code.file.text for code in codes)]
         require(not any("spectral_norm" in text for text in texts), "spectral norm changes weights in each forward")
         modules = {owner for forward in forwards for owner in forward.module.ancestry()}

@@ -208,7 +208,8 @@ class Editor:
         start = 0
         while self.text.startswith("#", start) and "\n" in self.text[start:]:
             start = self.text.index("\n", start) + 1
-        return Edit(start, start, statement + "\n")
+        gap = "\n\n" if self.text.startswith(("def ", "class ", "@"), start) else ""
+        return Edit(start, start, f"{statement}\n{gap}")
 
 
 def _comments(between: str, indent: str) -> str:

@@ -42,7 +42,7 @@ for x in torch.randn(20, 10, 8, 4):
 
 It detaches the state at the top of the step; TL104's fix then drops `retain_graph`. The fix is unsafe because it
 changes the gradients by design: they no longer flow into earlier steps. There is no fix where the state's shape, a
-tensor or a tuple of them, is not known.
+tensor or a tuple of them, is not known, or where the function that holds it runs several times for one backward.
 """
 
 from __future__ import annotations
@@ -50,6 +50,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import libcst as cst
 
@@ -58,8 +59,9 @@ from torchlint.analysis.facts import Backward, Carried, Frame, Loop, Slot, Unsee
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.unit import Unit
-from torchlint.analysis.values import Constant, Container, Data, Instance, Link, Mark, Value
+from torchlint.analysis.values import Constant, Container, Data, Grad, Instance, Link, Mark, Value
 from torchlint.findings import Finding, Fix
+from torchlint.fixes.declined import Declined, attempt, given, require
 from torchlint.fixes.editor import Editor
 from torchlint.rules.shared import screens
 from torchlint.rules.shared.wording import finding, quote
@@ -93,7 +95,8 @@ def check(unit: Unit) -> Iterator[Finding]:
             f"the last step's graph comes into this one through {name}, so each backward goes through every step so far"
         )
         node = carries[0].read if isinstance(statement, cst.BaseCompoundStatement) else statement
-        yield finding(unit, "TL103", node, problem, "detach the state at the top of each step", fix=_fix(unit, carries))
+        fix, remedy = attempt(partial(_fix, unit, carries), "detach the state at the top of each step")
+        yield finding(unit, "TL103", node, problem, remedy, fix=fix)
 
 
 def _carries(context: Context, is_lenient: bool = False) -> Iterator[Carry]:
@@ -225,9 +228,24 @@ def _is_reset(value: Value, state: Carried, loop: Loop) -> bool:
     return any(arm is not state.head and not graphs.graph_of(arm, loop.serial) for arm in arms)
 
 
-def _fix(unit: Unit, carries: list[Carry]) -> Fix | None:
+def _runs_once_a_step(unit: Unit, carry: Carry) -> bool:
+    """Otherwise a detach in this function would also cut the graph within a step."""
+    if carry.loop.frame is carry.context.frame:
+        return True
+    frames = [
+        context.frame for context in unit.everywhere if context.frame.caller and context.frame.grad is not Grad.OFF
+    ]
+    steps = [frame.loops[-1] for frame in frames]
+    traces = {context.trace for context in unit.everywhere}
+    with_backward = {backward.loops[-1] for trace in traces for backward in trace.all(Backward)}
+    return len(set(steps)) == len(steps) and with_backward.issuperset(steps)
+
+
+def _fix(unit: Unit, carries: list[Carry]) -> Fix:
     editor, lines = Editor(unit), []
     for carry in carries:
+        require(_runs_once_a_step(unit, carry), f"`{unit.code.name}` runs several times for one backward")
+        unknown = f"{quote(carry.read)} is not known to be a tensor or a tuple of them"
         name, first, values = editor.source(carry.read), carry.state.first, carry.state.next
         if all(map(graphs.is_tensor, values)) or (first is not None and graphs.is_tensor(first)):
             statement = f"{name} = {name}.detach()"
@@ -235,19 +253,17 @@ def _fix(unit: Unit, carries: list[Carry]) -> Fix | None:
             part = editor.fresh_name("part")
             statement = f"{name} = tuple({part}.detach() for {part} in {name})"
         else:
-            return None
+            raise Declined(unknown)
         starts_empty = first is not None and any(
             type(each) is Constant and each.value is None for each in (first, *(source for source, _ in first.inputs))
         )
         if first is None or (not starts_empty and not all(map(graphs.is_tensor, graphs.leaves(first)))):
-            return None
+            raise Declined(unknown)
         lines += [f"if {name} is not None:", editor.step + statement] if starts_empty else [statement]
     line = editor.line(carries[0].read)
     loop = carries[0].loop
     inner_loops = [each for each in unit.ancestors(carries[0].read) if isinstance(each, cst.For | cst.While)]
     if loop.node in inner_loops:
         inner_loops = inner_loops[: inner_loops.index(loop.node)]  # type: ignore[arg-type]
-    line = editor.line(inner_loops[-1]) if inner_loops else line
-    if line is None:
-        return None
+    line = given(editor.line(inner_loops[-1]) if inner_loops else line, "the statement shares its line")
     return Fix("Detach the state at the top of the step", (editor.insert_before(line, *lines),), safe=False)

@@ -60,9 +60,9 @@ from functools import partial
 
 import libcst as cst
 
-from torchlint.analysis import syntax
+from torchlint.analysis import graphs, syntax
 from torchlint.analysis.definitions import Code
-from torchlint.analysis.facts import Frame, Loop, Read, Store, common_loops
+from torchlint.analysis.facts import Forward, Frame, Loop, Read, Store, common_loops
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.tables import names, torch_api
@@ -124,7 +124,18 @@ def _growth(context: Context, store: Store) -> Growth | None:
         if loop.frame is not context.frame or loop.node is None or _is_read(context, store, loop):
             break
         loops.insert(0, loop)
-    return Growth(context, store, call, loops) if any(map(_is_long, loops)) else None
+    if not any(map(_is_long, loops)) or _generates(context, pieces, loops[-1]):
+        return None
+    return Growth(context, store, call, loops)
+
+
+def _generates(context: Context, pieces: cst.List | cst.Tuple, loop: Loop) -> bool:
+    """With a cache, generation feeds back the newest token in place of the sequence, which is only a few integers."""
+    inputs = {value for forward in context.trace.during(Forward, loop.extent) for value in forward.inputs}
+    tokens = (loop.carried.get((context.frame, syntax.dotted(each.value) or "")) for each in pieces.elements)
+    return any(
+        token and token.head in inputs and all(graphs.is_discrete(value) for value in token.next) for token in tokens
+    )
 
 
 def _concatenation(context: Context, node: cst.BaseExpression) -> cst.Call | None:
@@ -139,6 +150,8 @@ def _concatenation(context: Context, node: cst.BaseExpression) -> cst.Call | Non
 def _is_long(loop: Loop) -> bool:
     iterable, node = loop.iterable, getattr(loop.node, "iter", None)
     is_fixed = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
+    # `range(len(self.kernels))` in a model counts its branches.
+    is_fixed |= loop.frame.code.name == "forward" and node is not None and syntax.words(node) >= {"len", "self"}
     return not (loop.is_short or is_fixed or (node is not None and any(map(names.is_few, syntax.words(node)))))
 
 

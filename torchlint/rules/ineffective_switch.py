@@ -39,12 +39,14 @@ def confidence(model, x):
 ## Stays quiet on
 
 - `torch.set_grad_enabled(False)`, `requires_grad = False` on a tensor, and `detach_()`, which all work.
+- A misspelt flag on a tensor fresh from a factory such as `torch.zeros`, which has no gradient anyway.
 - Objects of other kinds with a `requires_grad` or a `detach` of their own.
 
 ## Fix
 
 It writes the form that was meant. The fix is unsafe, since it changes gradients wherever the program had come to rely
-on the switch doing nothing. There is none where a backward in sight goes through what the switch would cut.
+on the switch doing nothing. There is none where a backward in sight goes through what the switch would cut, unless no
+optimizer holds that part.
 """
 
 from __future__ import annotations
@@ -60,7 +62,7 @@ from torchlint.analysis.fates import fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.unit import Unit, direct_facts
-from torchlint.analysis.values import Choice, Container, Data, Grad, Instance, Kind, Layer, Mark, Value
+from torchlint.analysis.values import Choice, Container, Data, Grad, Instance, Kind, Layer, Link, Mark, Value
 from torchlint.findings import Edit, Finding, Fix
 from torchlint.fixes.editor import Editor
 from torchlint.rules.shared import inference
@@ -178,7 +180,7 @@ def _flag(unit: Unit, context: Context, assignment: Assignment) -> Finding | Non
         meant = f"{editor.source(target.value)}.requires_grad_({value})"
         problem = f"{quote(target)} is not a switch on a module, so its parameters still get gradients"
         edit = editor.replace(node, meant)
-    elif assignment.name != "requires_grad" and (graphs.is_tensor(owner) or owner.has(Mark.PARAMETER)):
+    elif assignment.name != "requires_grad" and _may_get_gradient(owner):
         meant = f"{editor.source(target.value)}.requires_grad = {value}"
         problem = f"{quote(target)} is misspelt, so the tensor still gets a gradient"
         edit = editor.replace(target.attr, "requires_grad")
@@ -186,6 +188,15 @@ def _flag(unit: Unit, context: Context, assignment: Assignment) -> Finding | Non
         return None
     fix = Fix(f"Write `{meant}`", (edit,), safe=False) if len(node.targets) == 1 else None
     return finding(unit, "TL403", node, problem, f"write `{meant}`", fix=fix)
+
+
+def _may_get_gradient(tensor: Value) -> bool:
+    """A tensor fresh from `torch.zeros` has no gradient to turn off."""
+    if tensor.has(Mark.PARAMETER):
+        return True
+    sources = graphs.upstream([tensor], lambda source, link: link is not Link.CUT and source.serial < tensor.serial)
+    is_fresh = all(getattr(each, "kind", None) is not Kind.UNKNOWN and not each.suspect for each in sources)
+    return graphs.is_tensor(tensor) and not is_fresh
 
 
 def _discarded(context: Context) -> Iterator[tuple[cst.Expr, cst.Call]]:
@@ -209,12 +220,25 @@ def _detach(unit: Unit, context: Context, statement: cst.Expr, call: cst.Call) -
         return None
     editor, later = Editor(unit), range(context.frame.extents[statement].start, context.trace.clock + 1)
     problem = f"{quote(call)} returns a new tensor, which is dropped, so {quote(subject)} keeps its graph"
-    if fate_of([value], later).backwards and not _crosses_steps(context, statement, value):
+    is_needless = _crosses_steps(context, statement, value) or _trains_nothing(context, value)
+    if fate_of([value], later).backwards and not is_needless:
         return finding(unit, "TL403", statement, problem, "remove it: a backward needs that graph")
     is_assignable = isinstance(subject, cst.Name | cst.Attribute | cst.Subscript) and statement.value is call
     meant = f"{editor.source(subject)} = {editor.source(call)}"
     fix = Fix(f"Write `{meant}`", (editor.replace(statement, meant),), safe=False) if is_assignable else None
     return finding(unit, "TL403", statement, problem, "assign the result", fix=fix)
+
+
+def _trains_nothing(context: Context, value: Value) -> bool:
+    """Whether the optimizers hold other modules, and none of those that the value's graph goes through."""
+    optimised = {each.module for each in context.trace.all(Forward) if _is_optimised(each)}
+    forwards = [origin.forward for origin in graphs.graph_of(value).origins]
+    is_all_in_sight = context.frame.code.file.text.count("parameters()") == len(optimised) > 0
+    return is_all_in_sight and all(each is not None and not _is_optimised(each) for each in forwards)
+
+
+def _is_optimised(forward: Forward) -> bool:
+    return any(owner.has(Mark.OPTIMIZED) for owner in forward.module.ancestry())
 
 
 def _crosses_steps(context: Context, statement: cst.Expr, value: Value) -> bool:

@@ -44,7 +44,7 @@ def accuracy(model, loader):
 - Frozen parameters.
 - Saliency and adversarial code, and activations that a hook hands to a loss.
 - Outputs returned to a caller that may train, and a result that is merely unused.
-- A training loop whose backward is not written yet, and unit tests.
+- A training loop whose backward is not written yet or leaves a loss out, and unit tests.
 
 ## Fix
 
@@ -122,7 +122,7 @@ def _report(unit: Unit, wastes: list[Waste]) -> Finding:
 def _fix(unit: Unit, wastes: list[Waste], condition: str | None) -> Fix | None:
     is_safe = all(waste.is_sure and waste.need is Need.NONE for waste in wastes)
     nodes = [waste.site.node for waste in wastes]
-    for tolerated in (Need.NONE, Need.UNLIKELY) if is_safe else (Need.UNLIKELY, Need.POSSIBLE):
+    for tolerated in (Need.NONE, Need.UNLIKELY) if is_safe else (Need.UNLIKELY, Need.LIKELY):
         edits = no_grad.around(unit, nodes, tolerated, condition)
         if edits is not None:
             switch = f"torch.set_grad_enabled({condition})" if condition else "torch.no_grad()"

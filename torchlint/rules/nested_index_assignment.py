@@ -64,7 +64,7 @@ cell, sizes that the code does not tie together), or where an element is read be
 
 - Lists, dicts and NumPy arrays.
 - Values with no graph: masks, targets, confusion matrices.
-- A single loop.
+- A single loop, and a tensor that a training program only uses detached.
 """
 
 from __future__ import annotations
@@ -76,9 +76,12 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Store, common_loops
+from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Source, Store, Usage, common_loops
+from torchlint.analysis.fates import fate_of
+from torchlint.analysis.need import Need
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
+from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Data, Grad, Kind, Mark
 from torchlint.findings import Finding, Fix
@@ -109,6 +112,8 @@ def check(unit: Unit) -> Iterator[Finding]:
                 continue
             graph = graphs.graph_of(store.stored)
             origins = [origin for origin in graph.origins if not _is_reported(unit, origin)]
+            if _is_for_constants(store, origins) or _ends_without_backward(unit, context, store):
+                continue
             if origins or (not graph and _calls_own_module(context, store)):
                 seen.add(store.node)
                 yield _report(unit, writes, graph.main if graph else None)
@@ -143,6 +148,18 @@ def _may_have_graph(writes: Writes) -> bool:
 
 def _is_tensor(store: Store) -> bool:
     return store.grad is not Grad.UNSURE and graphs.is_tensor(store.holder.identity)
+
+
+def _is_for_constants(store: Store, origins: list[Origin]) -> bool:
+    """A `forward`'s arguments are only assumed to have a graph, and masks and targets are built from ones without."""
+    is_assumed = bool(origins) and all(origin.source is Source.INPUT for origin in origins)
+    return is_assumed and store.target is not None and names.is_annotation(syntax.last_name(store.target))
+
+
+def _ends_without_backward(unit: Unit, context: Context, store: Store) -> bool:
+    """The copies are backward's, so a tensor that is only ever detached costs none."""
+    fate = fate_of([store.stored])
+    return Usage.CONSUMED in fate and bool(context.trace.all(Backward)) and unit.needs.of(context, fate) is Need.NONE
 
 
 def _is_reported(unit: Unit, origin: Origin) -> bool:

@@ -34,13 +34,13 @@ def predict(model, x):
 
 ## Stays quiet on
 
-- Other libraries' `volatile`, and `volatile=False`.
+- Other libraries' `volatile`, `volatile=False`, and a flag that every caller leaves false.
 
 ## Fix
 
 It removes the flag and adds `torch.no_grad()` around the forward calls that the tensor reaches. The fix is unsafe,
 since a caller may have come to rely on the graph. There is none where the flag is a variable, where the model runs in
-another function, or where a backward goes through the result.
+another function. Where a backward goes through the result, the fix only removes the flag.
 """
 
 from __future__ import annotations
@@ -50,12 +50,12 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import Assignment
+from torchlint.analysis.facts import Assignment, Backward
 from torchlint.analysis.need import Need
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
-from torchlint.analysis.unit import Unit, direct_facts
-from torchlint.analysis.values import Data, Foreign, Grad, Mark, Value
+from torchlint.analysis.unit import Unit, direct_facts, facts
+from torchlint.analysis.values import Constant, Data, Foreign, Grad, Mark, Value
 from torchlint.findings import Edit, Finding, Fix
 from torchlint.fixes import no_grad
 from torchlint.fixes.editor import Editor
@@ -73,14 +73,45 @@ def check(unit: Unit) -> Iterator[Finding]:
     editor, seen = Editor(unit), set()
     for context in unit.alone:
         for node, flag, tensor, removal in _flags(editor, context):
-            if node in seen or syntax.is_name(flag, "False"):
+            if node in seen or _is_always_false(unit, flag):
                 continue
             seen.add(node)
             is_constant = syntax.is_name(flag, "True")
             switch = "torch.no_grad()" if is_constant else f"torch.set_grad_enabled(not {quote(flag)[1:-1]})"
-            problem = "`volatile` has done nothing since PyTorch 0.4, so the graph is still built"
-            fix = _fix(unit, tensor, removal) if is_constant and removal else None
-            yield finding(unit, "TL402", node, problem, f"remove it, and run the model under `{switch}`", fix=fix)
+            problem, remedy = "`volatile` has done nothing since PyTorch 0.4", "remove it"
+            removal = removal if is_constant else None
+            if _is_in_training(context, tensor):
+                fix = Fix("Remove `volatile`", (removal,), safe=False) if removal else None
+            else:
+                problem, remedy = (
+                    f"{problem}, so the graph is still built",
+                    f"{remedy}, and run the model under `{switch}`",
+                )
+                fix = _fix(unit, tensor, removal) if removal else None
+            yield finding(unit, "TL402", node, problem, remedy, fix=fix)
+
+
+def _fed_by(context: Context, tensor: Value) -> list[inference.Site]:
+    return [
+        site
+        for site in inference.sites(context).values()
+        if tensor in graphs.upstream((value for each in site.forwards for value in each.inputs), lambda *_: True)
+    ]
+
+
+def _is_in_training(context: Context, tensor: Value) -> bool:
+    """Whether it marks a training step's targets or a model's constants, where `no_grad` would do harm."""
+    fed = _fed_by(context, tensor)
+    if not fed:
+        return context.frame.code.name == "__init__" or bool(facts(context, Backward))
+    return bool(facts(context, Backward)) and all(site.is_trained or not site.builds for site in fed)
+
+
+def _is_always_false(unit: Unit, flag: cst.BaseExpression) -> bool:
+    if type(flag) is not cst.Name or flag.value in ("True", "False"):
+        return syntax.is_name(flag, "False")
+    values = [context.frame.values.get(flag) for context in unit.everywhere if not context.is_hypothetical]
+    return all(type(value) is Constant and not value.value for value in values)
 
 
 def _flags(editor: Editor, context: Context) -> Iterator[tuple[cst.CSTNode, cst.BaseExpression, Value, Edit | None]]:
@@ -106,17 +137,13 @@ def _is_tensor(context: Context, value: Data) -> bool:
 
 def _fix(unit: Unit, tensor: Value, removal: Edit) -> Fix | None:
     context = unit.alone[0]
-    fed = [
-        site
-        for site in inference.sites(context).values()
-        if tensor in graphs.upstream((value for each in site.forwards for value in each.inputs), lambda *_: True)
-    ]
+    fed = _fed_by(context, tensor)
     message = "Remove `volatile`, and add `torch.no_grad()`"
     if context.frame.grad is Grad.OFF or (fed and all(each.grad is Grad.OFF for site in fed for each in site.forwards)):
         return Fix("Remove `volatile`", (removal,), safe=False)
     if not fed or inference.obstacle(fed):
         return None
-    edits = no_grad.around(unit, [site.node for site in fed], Need.POSSIBLE)
+    edits = no_grad.around(unit, [site.node for site in fed], Need.LIKELY)
     if edits is None:
         return None
     # A block that is put around the flag takes it along; the next pass then removes it.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import tokenize
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from torchlint.source.translation import NEWLINE
 
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _COOKIE_REMEDY = "save it as UTF-8, or name its encoding on the first line, as in `# coding: latin-1`"
+# Packages such as future-fstrings register a codec that is UTF-8 with newer syntax.
+_PREPROCESSOR = re.compile(rb"future[-_]\w+")
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ def _declared_encoding(data: bytes) -> str:
     bom = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
     # tokenize splits on LF only, and rejects a first line that is not UTF-8 even if the second says why.
     head = [line.decode("ascii", "ignore").encode() + b"\n" for line in data[:4096].splitlines()[:2]] or [b""]
+    head = [_PREPROCESSOR.sub(b"utf-8", line) for line in head]
     head[0] = bom + head[0]
     try:
         encoding, _ = tokenize.detect_encoding(iter(head).__next__)

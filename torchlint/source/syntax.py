@@ -80,6 +80,8 @@ def _explained(text: str, error: Exception) -> ParseError:
     cause, remedy = error.msg.rstrip("."), ""
     if isinstance(error, TabError):
         remedy = "indent with tabs or with spaces, not both"
+    elif re.search(r"[(,] *async *=", Lines(text).line(row)):
+        remedy = "`async` is a keyword since Python 3.7, so write `non_blocking=`"
     elif _is_python_2(Lines(text).line(row)):
         cause, remedy = cause.partition(". ")[0], "this looks like Python 2, and torchlint reads only Python 3"
     return ParseError(f"syntax error: {cause}", remedy, row, column)

@@ -45,11 +45,13 @@ is_inference = _has_part(r"""
     generate sample embed extract serve classify
 """)
 is_training = _has_part(r"train training fit learn optimi[sz]e finetune")
-# Code that may differentiate what it is given, or keep it for that.
-may_differentiate = _has_part(r"""
+_DIFFERENTIATING = r"""
     \w*grad\w* backward backprop\w* jacobian hessian saliency cam attack\w* adversarial fgsm pgd attribut(e|ion)s?
-    explain\w* train fit learn optimi[sz]e minimi[sz]e step update penalty derivative force forces store push remember
-""")
+    explain\w* train fit learn optimi[sz]e minimi[sz]e penalty derivative force forces
+"""
+differentiates = _has_part(_DIFFERENTIATING)
+# Code that may differentiate what it is given, or keep it for that.
+may_differentiate = _has_part(f"{_DIFFERENTIATING} step update store push remember")
 may_switch_grad = _has_part(r"\w*grad\w* infer\w* eval\w* test\w* predict\w* context ctx mode guard froz(en)? freeze")
 is_reporting = _has_part(r"""
     log logs logging logger print\w* info debug warn(ing)? error write\w* plot\w* \w*show display draw visuali[sz]\w*
@@ -67,12 +69,21 @@ is_few = _has_part(r"""
     preds? feats? features crops? directions? keys? names? groups? experts? blocks? resolutions? pyramid
     negatives? negs positives? columns?
 """)
+_is_held_out = _has_part(r"val valid validation test eval dev")
+_is_batches = _has_part(r"\w*loader dl batches iter(ator)?")
+is_annotation = _has_part(r"\w*masks? labels? targets? gt truth")
 is_mask = _has_part(r"\w*mask")
 # Attributes of a module that are one layer, or none.
 is_operation = _has_part(r"""
     act activation relu gelu sigmoid softmax tanh drop(out)? norm bn ln \w*pool\w* fc linear lin proj(ection)? conv
     emb(ed|edding)? cell fn func(tion)? transform augment\w* up(sample)? down(sample)? pad flatten head
 """)
+
+
+def is_held_out_data(name: str) -> bool:
+    """`val_loader` and `testloader` are."""
+    is_joined = name.lower().strip("_") in ("valloader", "validloader", "testloader")
+    return is_joined or (_is_held_out(name) and _is_batches(name) and not is_training(name))
 
 
 def is_about_models(name: str) -> bool:

@@ -96,6 +96,8 @@ UNBOUND_NAMES = {
     "F": "torch.nn.functional",
     "Variable": "torch.autograd.Variable",
     "optim": "torch.optim",
+    "torchvision": "torchvision",
+    "timm": "timm",
     "np": "numpy",
     "tqdm": "tqdm.tqdm",
     "trange": "tqdm.trange",

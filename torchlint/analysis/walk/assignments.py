@@ -53,10 +53,10 @@ def _pairs(
 
 def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.BaseExpression | None:
     """Where `value` folds something into what `target` held: the `total` on the right of `total = total + x`."""
-    pending = [(value, False)]
+    pending, whole = [(value, False)], _sliced_whole(target)
     while pending:
         node, is_combined = pending.pop()
-        if is_combined and (syntax.same(node, target) or _is_lookup_of(node, target)):
+        if is_combined and (syntax.same(node, target) or syntax.same(node, whole) or _is_lookup_of(node, target)):
             return node
         if type(node) is cst.BinaryOperation:
             pending += [(node.left, True), (node.right, True)]
@@ -68,6 +68,12 @@ def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.Base
             operands = [node.func.value] if type(node.func) is cst.Attribute else []
             pending += [(operand, True) for operand in (*operands, *syntax.positional(node))]
     return None
+
+
+def _sliced_whole(target: cst.BaseExpression) -> cst.BaseExpression:
+    """`x` for `x[:]`."""
+    inner = target.slice[0].slice if type(target) is cst.Subscript and len(target.slice) == 1 else None
+    return target.value if type(inner) is cst.Slice and not syntax.children(inner) else target  # type: ignore[attr-defined]
 
 
 def _is_lookup_of(node: cst.BaseExpression, target: cst.BaseExpression) -> bool:
@@ -194,9 +200,11 @@ def _set_item(walker: Walker, holder: Value, key: Value | None, value: Value, no
     if type(holder) is Container:
         if key is None:
             value = containers.element(walker, value)
-        if type(value) is Data and value.identity.inputs and any(map(_is_computed, holder.contents)):
-            holder.blurred = holder.blurred or not value.computed
         constant = containers.key_of(key)
+        if type(value) is Data and value.identity.inputs and not value.computed:
+            is_named = holder.kind == "dict" and constant is not ANY_KEY
+            cells = [cell for at, cell in holder.cells.items() if not is_named or at in (constant, ANY_KEY)]
+            holder.blurred |= any(_is_computed(old) for cell in cells for old in cell.values)
         containers.put(walker, holder, ANY_KEY if isinstance(constant, int) and constant < 0 else constant, value)
     elif type(holder) is Data:
         if holder.kind is Kind.PLAIN and holder.operation != "attribute":
@@ -205,6 +213,7 @@ def _set_item(walker: Walker, holder: Value, key: Value | None, value: Value, no
             tensors.mutate(walker, holder, value, Link.CUT if walker.grad is Grad.OFF else Link.OPERATION)
         else:
             _into_unknown(walker, holder, value)
+            holder.witness = None  # The entry that showed a graph may be the one that is replaced.
             if (constant := containers.key_of(key)) is not ANY_KEY:
                 holder.parts[constant] = value
     elif iteration.special(walker, holder, "__setitem__", [key or walker.plain(), value], node) is None:

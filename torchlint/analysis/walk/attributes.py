@@ -93,7 +93,8 @@ def _of_instance(walker: Walker, owner: Instance, name: str, node: cst.CSTNode) 
 
 def _is_left_from_training(walker: Walker, owner: Instance, name: str) -> bool:
     """Whether this reads, outside training, a statistic that an earlier call stored. Its graph is of no use there."""
-    if not any(map(_excludes_training, walker.guards)):
+    is_training = any(holds and syntax.dotted(test) == "self.training" for test, holds in walker.guards)
+    if is_training or not any(map(_excludes_training, walker.guards)):
         return False
     bound = walker.bindings.current.get((owner, name))
     is_stale = bound is None or bound.value.serial < walker.frame.serial or bound.value is owner.fields.get(name)
@@ -280,6 +281,8 @@ def assign(walker: Walker, owner: Value, name: str, value: Value, node: cst.CSTN
     elif type(owner) is Container:
         containers.put(walker, owner, name, value)
     else:
+        if type(owner) is Data and name == "loss":
+            owner.witness = None
         if isinstance(owner, Data | Layer):
             walker.bind((owner.identity, name), value)
             walker.link(value, owner, Link.MAYBE)

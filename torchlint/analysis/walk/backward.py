@@ -92,10 +92,15 @@ def _suspects(value: Data) -> list[tuple[Value, bool]]:
     """The inputs that gave `value` its graph, each with whether that is only a guess."""
     inputs = [(source, link) for source, link in value.inputs if link is not Link.CUT]
     live = [source for source, _ in inputs if type(source) is Data and source.kind is not Kind.PLAIN]
+    live = [source for source in live if source.inputs or source.operation != "cell"]
     computed = [source for source in live if source.computed]
     if value.operation in ("call", "method"):
         # The first argument of a loss function is the prediction.
         return [(source, True) for source in computed[:1] if source.operation == "call" and value.is_loss]
+    owner = value.parent
+    if value.operation == "part" and type(owner) is Data and owner.operation in ("call", "method"):
+        # `output["loss"].backward()`: the dict that unseen code returned holds a graph.
+        return [(owner, True)] if owner.parts.get("loss") is value and not owner.origin else []
     if value.operation in ("part", "cell", "entry", "element", "carried") or value.origin is not None:
         return [(source, False) for source in live if len(live) == 1 and value.operation in ("cell", "entry")]
     if len(live) == 1 or value.operation == "div":

@@ -43,7 +43,10 @@ def framework_mode(walker: Walker, code: Code) -> Grad | None:
     if lineage.is_autograd_function:
         return Grad.OFF
     if code.name in frameworks.GRAD_OFF_HOOKS:
-        return Grad.UNSURE if lineage.has_only_torch_bases else Grad.OFF
+        if not lineage.has_only_torch_bases:
+            return Grad.OFF
+        # It may be a mixin for Lightning, unless it sets the mode itself.
+        return None if ".eval()" in code.text else Grad.UNSURE
     return None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import libcst as cst
@@ -43,6 +44,9 @@ if TYPE_CHECKING:
 _ADDING = frozenset({"append", "appendleft", "extend", "extendleft", "insert"})
 _TEXT_METHODS = frozenset({"format", "join"})
 _MAX_RECEIVERS = 4
+_TOUCHES_GRAD = re.compile(r"grad|backward|inference_mode")
+_CUTS = re.compile(r"detach|\.data\b|\.item\(|\.numpy\(")
+_RUNS_LAYER = re.compile(r"self(?:\.\w+)?\([\s\S]*return|return.*self(?:\.\w+)?\(")
 
 
 def call(walker: Walker, receiver: Value, name: str, arguments: Arguments, node: cst.Call) -> Value:
@@ -227,10 +231,16 @@ def _of_data(walker: Walker, receiver: Data, name: str, arguments: Arguments, no
         return modules.forward(walker, receiver, arguments, node)
     if name in frameworks.GRAD_OFF_METHODS and receiver.has(Mark.MODULE):
         return walker.derive(arguments.values, Link.MAYBE)
+    if receiver.has(Mark.EVAL) and walker.discarded is not node and _is_always_a_pass(walker, name):
+        result = modules.forward(walker, receiver, arguments, node)
+        if type(result) is Data and result.origin is not None:
+            result.origin.is_guess = True
+        return result
     if name in ("items", "values", "keys") and not arguments.values:
         return _view(walker, receiver, name)
     if name in ("get", "pop") and arguments.positional and containers.key_of(arguments.positional[0]) is not ANY_KEY:
         entry = attributes.part(walker, receiver, containers.key_of(arguments.positional[0]))
+        receiver.witness = receiver.witness if name == "get" else None
         return containers.join(walker, [entry, *arguments.positional[1:]])
     if name == "clear":
         assignments.empty(walker, receiver, node)
@@ -239,6 +249,17 @@ def _of_data(walker: Walker, receiver: Data, name: str, arguments: Arguments, no
     if is_self or (names.is_held_model(name) and walker.discarded is not node):
         return walker.call(attributes.get(walker, receiver, name, node.func), arguments, node)
     return unseen.call(walker, name, receiver, arguments, node)
+
+
+def _is_always_a_pass(walker: Walker, name: str) -> bool:
+    """For a module whose class is not known: whether the methods by this name run layers, and all leave grad alone."""
+    if walker.grad is not Grad.ON or walker.frame.is_setup:
+        return False
+    methods = walker.resolver.methods_named(name)
+    if any(_TOUCHES_GRAD.search(method.text) or method.decorator_names for method in methods):
+        return False
+    of_models = [method.text for method in methods if method.owner and "forward" in method.owner.methods]
+    return any(_RUNS_LAYER.search(text) and not _CUTS.search(text) for text in of_models)
 
 
 def _view(walker: Walker, mapping: Value, name: str) -> Container:
@@ -255,6 +276,7 @@ def _view(walker: Walker, mapping: Value, name: str) -> Container:
     item = containers.make(walker, "tuple", [key, value]) if name == "items" else value
     view = containers.many(walker, item, length=getattr(mapping, "length", None))
     view.mark(Mark.ENTRIES)
+    view.parent = mapping
     return view
 
 

@@ -37,6 +37,7 @@ def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
     if code.name in file.having("backward(", "autograd.grad("):
         return True
     sketch, has_module = file.by_text.get(code.text), any(map(is_module, given))
+    has_module |= function.receiver is not None and function.receiver is frame.receiver and ".eval()" in frame.code.text
     if sketch is None or sketch.runs_model(sketch.calls) or (has_module and sketch.possible_modules(sketch.calls)):
         return True
     if walker.forward is not None or (frame.caller is not None and frame.caller.caller is not None):
@@ -84,7 +85,7 @@ def _makes_module(code: Code) -> bool:
 
 def setters(owner: Instance, name: str, reader: Code) -> list[Code]:
     """The methods that say something worth knowing about an attribute, `__init__` first."""
-    is_called = names.is_model(name) or f"self.{name}(" in reader.text
+    is_called = names.is_model(name) or f"self.{name}(" in reader.text or f"self.{name}.forward(" in reader.text
     found = []
     for cls in owner.lineage.classes:
         for method, value in cls.setters.get(name, ()):
@@ -97,4 +98,6 @@ def setters(owner: Instance, name: str, reader: Code) -> list[Code]:
                 method for method in freezing if re.search(rf"self\.{name}\b.*(?:\n.*)?requires_grad", method.text)
             ]
     usable = [method for method in dict.fromkeys(found) if ".backward(" not in method.text]
+    # An estimator builds its module in `fit`.
+    usable = usable or [method for method in found[:1] if is_called and _BUILDS.search(method.text)]
     return sorted(usable, key=lambda method: method.name != "__init__")

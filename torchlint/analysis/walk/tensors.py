@@ -160,6 +160,8 @@ def _factory(walker: Walker, name: str, arguments: Arguments) -> Data:
     elif name in torch_api.LEGACY_FACTORIES:  # Given a tensor, these return an alias of it.
         given = [value for value in arguments.positional[name == "new" :] if getattr(value, "computed", False)]
         result = walker.derive(given, Link.MAYBE, Kind.TENSOR)
+        for value in arguments.positional[name == "new" :]:
+            walker.link(value, result, Link.CUT)
     else:
         result = walker.derive([] if name.endswith("_like") else arguments.positional, Link.CUT, Kind.TENSOR)
     result.operation = "new"
@@ -218,7 +220,11 @@ def _any_computed(arguments: Arguments) -> bool:
 def _detach_in_place(walker: Walker, tensor: Data) -> Data:
     """From here on the tensor has no graph. Earlier uses keep their need, but can no longer show a finding."""
     walker.use(tensor, Usage.CONSUMED)
-    tensor.identity.mark(Mark.DETACHED)
+    pending: list[Value] = [tensor]
+    for each in pending:  # An element of a container stands for whatever the container holds.
+        each.mark(Mark.DETACHED)
+        if type(each) is Data and each.operation in ("entry", "cell"):
+            pending += [source for source, link in each.inputs if link is Link.SAME and source not in pending]
     return tensor
 
 

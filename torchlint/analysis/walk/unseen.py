@@ -82,6 +82,8 @@ def _hand_over(
                 walker.grad = Grad.UNSURE
         elif type(value) is not Constant:
             walker.use(value, usage, detail)
+            if names.differentiates(name):
+                walker.use(value, Usage.TRAINED_ON)
             if names.is_freezing(name):
                 modules.set_requires_grad(walker, value, walker.constant(False))
 

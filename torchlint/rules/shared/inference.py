@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import libcst as cst
 
@@ -14,14 +16,16 @@ from torchlint.analysis.facts import (
     Frame,
     Guard,
     IdleSwitch,
+    Loop,
     ModeChange,
     NeedsGradMode,
     OptimizerCall,
     Origin,
     Source,
+    Store,
     Usage,
 )
-from torchlint.analysis.fates import Fate, fate_of
+from torchlint.analysis.fates import Fate, backpropagated, fate_of
 from torchlint.analysis.graphs import Certainty
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
@@ -41,8 +45,18 @@ class Site:
 
     def __post_init__(self) -> None:
         self.origins = self.context.trace.during(Origin, self.extent)
-        self.fate: Fate = fate_of(origin.value for origin in self.origins)
         self.builds = [origin for origin in self.origins if origin.grad is Grad.ON and graphs.starts_graph(origin)]
+
+    @cached_property
+    def fate(self) -> Fate:
+        return fate_of(origin.value for origin in self.origins)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether a backward goes through it. Unlike `fate`, this costs nothing for each further site."""
+        if "fate" in vars(self):
+            return bool(self.fate.backwards)
+        return any(origin.value in backpropagated(self.context.trace) for origin in self.origins)
 
     def trust_module_state(self) -> None:
         """An evaluation comes between training steps. What a model keeps on itself does not take its graph there."""
@@ -94,7 +108,8 @@ def sites(context: Context) -> dict[cst.CSTNode, Site]:
             earlier.forwards.append(forward)
         else:
             found[node] = Site(context, node, [forward], extent)
-    if _calls_eval(context) or names.is_inference(frame.code.name):
+    follows_training = any(each.serial < frame.serial for each in context.trace.all(Backward)[:1])
+    if follows_training and (_calls_eval(context) or names.is_inference(frame.code.name)):
         for site in found.values():
             site.trust_module_state()
     return found
@@ -139,6 +154,7 @@ def _may_waste(unit: Unit, alone: list[dict[cst.CSTNode, Site]]) -> bool:
                 and forward.result
                 and not graphs.is_module(forward)
                 and _is_given(forward.module)
+                and forward.result not in backpropagated(context.trace)
             ):
                 fate = fate_of([forward.result])
                 is_local = context.frame not in fate.returned_from and Usage.CONSUMED in fate
@@ -155,15 +171,32 @@ def _is_suspect(unit: Unit, site: Site) -> bool:
     """What can be told without looking at other files."""
     if not site.builds:
         return False
-    if site.fate.backwards:
+    if site.is_trained:
         return _flag(site) is not None
-    if local_need(site.fate) >= Need.POSSIBLE or (site.is_returned and not _has_own_evidence(unit, site.context)):
+    if local_need(site.fate) > _tolerated(unit, site) or (
+        site.is_returned and not _has_own_evidence(unit, site.context)
+    ):
         return False
     return _shows_inference(unit, site)
 
 
+def _tolerated(unit: Unit, site: Site) -> Need:
+    """A function that is named for evaluation, and sets eval mode, hands its outputs to metrics and not to training."""
+    context = site.context
+    is_declared = _is_named_for_inference(unit) and _calls_eval(context) and any(f.in_eval for f in site.forwards)
+    trains = bool(facts(context, Backward)) or bool(facts(context, OptimizerCall))
+    return Need.POSSIBLE if is_declared and not trains else Need.UNLIKELY
+
+
 def _has_own_evidence(unit: Unit, context: Context) -> bool:
-    return _is_named_for_inference(unit) or _calls_eval(context)
+    return _is_named_for_inference(unit) or _calls_eval(context) or any(_held_out_loops(context))
+
+
+def _held_out_loops(context: Context) -> Iterator[Loop]:
+    for loop in context.trace.loops:
+        is_own = loop.frame is context.frame and type(loop.node) is cst.For
+        if is_own and any(map(names.is_held_out_data, syntax.words(loop.node.iter))):  # type: ignore[union-attr]
+            yield loop
 
 
 def _is_named_for_inference(unit: Unit) -> bool:
@@ -179,12 +212,15 @@ def _shows_inference(unit: Unit, site: Site) -> bool:
     fate, context = site.fate, site.context
     in_eval = any(forward.in_eval for forward in site.forwards)
     is_used = not fate.usages.isdisjoint({Usage.CONSUMED, Usage.SHOWN, Usage.PASSED, Usage.KEPT}) or site.is_returned
+    is_used = is_used or (in_eval and (Usage.ESCAPED in fate or _is_collected(site)))
     if not is_used or (not in_eval and (_is_half_written(unit, site) or _is_smoke_test(unit, site))):
         return False
     is_evaluation = not unit.code.is_top_level and _has_own_evidence(unit, context)
     if not site.is_direct and not is_evaluation and not _comes_back(site):
         return False  # It all happens in the callee, so that is the place to say so, if anywhere.
     if in_eval or _is_named_for_inference(unit):
+        return True
+    if not facts(context, Backward) and any(loop in site.forwards[0].loops for loop in _held_out_loops(context)):
         return True
     if Usage.CONSUMED not in fate or Usage.PASSED in fate or context.frame.code.name == "__init__":
         return False
@@ -193,6 +229,13 @@ def _shows_inference(unit: Unit, site: Site) -> bool:
     is_named = any(graphs.is_module(each) is Certainty.SURE or names.is_model(each.name) for each in site.forwards)
     is_recurrent = any(each.module.name.endswith("Cell") for each in forwards if type(each.module) is Layer)
     return is_named and (len(forwards) > 1 or is_recurrent or not all(map(graphs.is_single_layer, forwards)))
+
+
+def _is_collected(site: Site) -> bool:
+    return any(
+        len(store.since) < len(store.loops) > 1 and store.stored in site.fate.reached
+        for store in direct_facts(site.context, Store)
+    )
 
 
 def _comes_back(site: Site) -> bool:
@@ -212,16 +255,31 @@ def _is_half_written(unit: Unit, site: Site) -> bool:
     """A training loop whose backward is not there yet."""
     context = site.context
     if facts(context, Backward):
-        return False
+        return _is_dropped_loss(site)
     is_optimised = any(forward.module.has(Mark.OPTIMIZED) for forward in site.forwards)
     is_untrained = is_optimised and "backward" not in unit.code.file.text and not _is_named_for_inference(unit)
     return bool(facts(context, OptimizerCall)) or names.is_training(unit.code.name) or is_untrained
 
 
+def _is_dropped_loss(site: Site) -> bool:
+    """A loss that is computed ahead of the optimizer's step and left out of the backward was meant to be in it."""
+    forward, values = site.forwards[0], site.context.frame.values
+    steps = (call for call in facts(site.context, OptimizerCall) if call.name == "step")
+    if not any(step.serial > forward.serial and step.loops == forward.loops for step in steps):
+        return False
+    return any(
+        type(node) is cst.Assign
+        and names.is_loss(syntax.last_name(node.targets[0].target))
+        and values.get(node.value) in site.fate.reached
+        for node in site.context.frame.extents
+    )
+
+
 def _flag(site: Site) -> Guard | None:
     """The condition under which a function that also evaluates is training."""
     context, forward = site.context, site.forwards[0]
-    if site.is_returned or not site.fate.backwards:
+    is_conditional = any(len(each.guards) > len(context.frame.guards) for each in context.trace.all(Backward))
+    if not is_conditional or not direct_facts(context, ModeChange) or site.is_returned or not site.fate.backwards:
         return None
     for guard in site.fate.backwards[0].guards[len(context.frame.guards) :]:
         guards_all = all(any(_same(guard, other) for other in each.guards) for each in site.fate.backwards)
@@ -256,13 +314,20 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
         showing = [site for site in showing if _is_sure_caller(site.context)]
     if not showing or _is_callback(unit, showing):
         return None
-    need = max(_need(unit, site) for site in everywhere)
-    if need > Need.UNLIKELY:
+    tolerated = _tolerated(unit, showing[0])
+    need = max(_need(unit, site, Need(tolerated + 1)) for site in everywhere)
+    if need > tolerated:
         return None
     is_sure = all(
         graphs.is_module(forward) is Certainty.SURE for site in showing for forward in site.forwards
     ) and not any(map(_has_blind_backward, everywhere))
+    is_sure = is_sure and not any(_is_other_method(forward) for site in showing for forward in site.forwards)
     return Waste(showing[0], need, is_sure, None, obstacle(everywhere), everywhere)
+
+
+def _is_other_method(forward: Forward) -> bool:
+    origin = getattr(forward.result, "origin", None)
+    return type(forward.module) is Data and origin is not None and origin.is_guess
 
 
 def _is_sure_caller(context: Context) -> bool:
@@ -278,14 +343,12 @@ def _is_callback(unit: Unit, showing: list[Site]) -> bool:
     return is_hidden and not _has_own_evidence(unit, showing[0].context)
 
 
-def _need(unit: Unit, site: Site) -> Need:
+def _need(unit: Unit, site: Site, enough: Need) -> Need:
     context = site.context
-    if _is_evaluation_loop(unit, site) and context.via is None and context.frame is context.trace.root:
-        site.fate.returned_from.discard(context.frame)
-        need = max(Need.UNLIKELY, unit.needs.of(context, site.fate))
-        site.fate.returned_from.add(context.frame)
-        return need
-    return unit.needs.of(context, site.fate)
+    need = unit.needs.of(context, site.fate, enough)
+    if Need.UNLIKELY < need < Need.CERTAIN and _is_evaluation_loop(unit, site) and Usage.TRAINED_ON not in site.fate:
+        return Need.CERTAIN if unit.needs.of(context, site.fate, Need.CERTAIN) is Need.CERTAIN else Need.UNLIKELY
+    return need
 
 
 def _is_evaluation_loop(unit: Unit, site: Site) -> bool:
@@ -357,7 +420,7 @@ def is_reported(unit: Unit, forward: Forward, below: Frame | None = None) -> boo
 def has_failed_switch(unit: Unit, site: Site) -> bool:
     """Whether the author tried to turn grad off here, which is TL402's or TL403's to report."""
     inputs = graphs.upstream((value for each in site.forwards for value in each.inputs), _any_link)
-    is_volatile = any(value.has(Mark.VOLATILE) for value in inputs)
+    is_volatile = "volatile" in unit.code.file.text and any(value.has(Mark.VOLATILE) for value in inputs)
     return is_volatile or (not unit.code.is_top_level and bool(direct_facts(site.context, IdleSwitch)))
 
 

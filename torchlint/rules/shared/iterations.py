@@ -9,19 +9,31 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Store, Storing, common_loops
+from torchlint.analysis.facts import (
+    FEW_ITERATIONS,
+    Backward,
+    Forward,
+    Loop,
+    Origin,
+    Store,
+    Storing,
+    Usage,
+    common_loops,
+)
 from torchlint.analysis.fates import Fate, fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.unit import Unit, direct_facts
-from torchlint.analysis.values import Container, Data, Grad, Instance, Layer, Link, Mark, Value
+from torchlint.analysis.values import ANY_KEY, Container, Data, Grad, Instance, Layer, Link, Mark, Value
 
 # Operations through which the gradient of a sum is the sum of the gradients.
 _LINEAR = frozenset(
     {"add", "sub", "neg", "sum", "mean", "stack", "cat", "scale", "to", "float", "view", "squeeze", "unsqueeze"}
     | {"", "join", "carried", "cell", "entry", "reshape", "flatten", "cuda", "clone"}
 )
-_SUBMODULE_CALL = re.compile(r"self\.\w+\(")
+_JOINS = torch_api.CONCATENATIONS | {"stack", "sum", "helper"}
+_SLICING = frozenset({"size", "shape", "unbind", "split", "chunk"})
+_SUBMODULE_CALL = re.compile(r"self\.(\w+)\(")
 
 
 @dataclass
@@ -78,7 +90,9 @@ def _agreed(unit: Unit) -> list[Repetition]:
         for each in _repetitions(context) if context.shows_waste else ():
             if each.store.node not in found or (each.fate.backwards and not found[each.store.node].fate.backwards):
                 found[each.store.node] = each
-    return list(found.values())
+    # The lists of one loop have one cause, and one rewrite of the loop would undo the other's.
+    summed = {each.loops[0].node for each in found.values() if each.is_summed}
+    return [each for each in found.values() if each.is_summed or each.loops[0].node not in summed]
 
 
 def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetition]:
@@ -103,8 +117,47 @@ def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetit
         is_deep = len(forwards) > 1 or any(_is_deep(context, forward) for forward in forwards)
         if is_deep and all(_is_repeated(context, forward, loops) for forward in forwards):
             found = Repetition(context, store, loops, forwards, fate)
+            if _reads_earlier_pass(found, sources) or not (is_lenient or _has_like_pieces(found)):
+                continue
             if found.is_summed or not any(loops[0] in backward.loops for backward in fate.backwards):
                 yield found
+
+
+def _reads_earlier_pass(found: Repetition, sources: set[Value]) -> bool:
+    """Whether what is stored takes in an earlier iteration's output, as in `loss += distance(now, before)`."""
+    context = found.context
+    totals = {store.slot for store in context.trace.during(Store, found.loops[0].extent)}
+    return any(
+        any(graphs.graph_of(value, loop.serial) for value in carried.next)
+        and any(getattr(target, "operation", "join") != "join" for target, _, _ in carried.head.outputs)
+        for loop in found.loops
+        for slot, carried in loop.carried.items()
+        if carried.head in sources and slot not in totals and slot[0] is context.frame
+    )
+
+
+def _has_like_pieces(found: Repetition) -> bool:
+    """Many slices end up joined into one tensor. A list that stays a list is a pyramid, of a few levels."""
+    holder, fate = found.store.holder, found.fate
+    is_one_tensor = found.store.how is Storing.ACCUMULATE or graphs.is_tensor(holder)
+    is_unfinished = not fate.usages - {Usage.PASSED}
+    if is_one_tensor or is_unfinished or any(loop.length or _is_over_slices(loop) for loop in found.loops):
+        return True
+    return any(
+        source in fate.reached and (source is holder or _is_open_list(source) or each.operation == "sum")
+        for each in fate.reached
+        if type(each) is Data and each.operation in _JOINS
+        for source, _ in each.inputs
+    )
+
+
+def _is_open_list(value: Value) -> bool:
+    return type(value) is Container and ANY_KEY in value.cells and bool(value.cells[ANY_KEY].values)
+
+
+def _is_over_slices(loop: Loop) -> bool:
+    iterable = getattr(loop.node, "iter", None)
+    return iterable is not None and not syntax.words(iterable).isdisjoint(_SLICING)
 
 
 def _is_tensor_table(store: Store, loops: tuple[Loop, ...]) -> bool:
@@ -125,9 +178,11 @@ def _steps_each_time(context: Context, store: Store, loop: Loop) -> bool:
 def _is_many(loops: tuple[Loop, ...], is_lenient: bool) -> bool:
     count = 1
     for loop in loops:
-        if loop.iterable is not None and (loop.iterable.has(Mark.MODULE) or loop.iterable.has(Mark.ENTRIES)):
+        iterable = loop.iterable
+        is_given = is_lenient and iterable is not None and any(each.has(Mark.ARGUMENT) for each in iterable.ancestry())
+        is_dict = iterable is not None and iterable.has(Mark.ENTRIES) and loop.length is None and not is_given
+        if is_dict or (iterable is not None and iterable.has(Mark.MODULE)):
             continue
-        is_given = is_lenient and loop.iterable is not None and loop.iterable.has(Mark.ARGUMENT)
         if loop.length is None and (is_given or not _is_named_for_few(loop)):
             return True
         count *= loop.length or 1
@@ -140,9 +195,8 @@ def _is_named_for_few(loop: Loop) -> bool:
     if iterable is None:
         return False
     words = syntax.words(iterable)
-    is_sliced = not words.isdisjoint({"size", "shape", "unbind", "split", "chunk"})
     is_counted = "range" in words and "len" not in words and loop.frame.code.name != "forward"
-    return not is_sliced and not is_counted and any(map(names.is_few, words))
+    return not _is_over_slices(loop) and not is_counted and any(map(names.is_few, words))
 
 
 def _feeds(context: Context, forward: Forward, sources: set[Value]) -> bool:
@@ -181,10 +235,19 @@ def _is_deep(context: Context, forward: Forward) -> bool:
     working = [each for each in inner if _is_model(each, Fate()) and type(each.module) is not Instance]
     if not inner:  # Its forward was not walked, or calls no module.
         code = forward.module.lineage.method("forward")
-        return code is None or len(_SUBMODULE_CALL.findall(code.text)) > 1 or "for " in code.text
+        if names.is_loss(forward.module.lineage.classes[0].name):
+            return False
+        called = _SUBMODULE_CALL.findall(code.text) if code else []
+        layers = [name for name in called if not forward.module.lineage.method(name)]
+        return code is None or len(layers) > 1 or bool(re.search(r"for .* in .*self\.", code.text))
     return len(working) > 1 or any(
         not graphs.is_single_layer(each) or len(each.loops) > len(forward.loops) for each in working
     )
+
+
+def _is_refined(head: Value, following: Value, fed: set[Value]) -> bool:
+    """`x = halve(x)` makes each pass's input from the last one's."""
+    return head in fed and getattr(following, "computed", False) and following.identity is not head.identity
 
 
 def _is_repeated(context: Context, forward: Forward, loops: tuple[Loop, ...]) -> bool:
@@ -212,8 +275,10 @@ def _is_repeated(context: Context, forward: Forward, loops: tuple[Loop, ...]) ->
         return False
     # State that the module keeps on itself is passed between iterations too.
     used = graphs.upstream(inputs, lambda source, _: source.serial > outer.serial)
+    fed = graphs.upstream(forward.inputs, graphs.keeps_graph_since(outer.serial))
     return not any(
-        carried.next and carried.head in used and any(graphs.graph_of(value, outer.serial) for value in carried.next)
+        any(graphs.graph_of(value, outer.serial) or _is_refined(carried.head, value, fed) for value in carried.next)
+        and carried.head in used
         for loop in loops
         for carried in loop.carried.values()
     )

@@ -28,7 +28,7 @@ from torchlint.analysis.graphs import Graph
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
 from torchlint.analysis.unit import Unit, facts
-from torchlint.analysis.values import Container, Data, Grad, Kind, Mark, Value
+from torchlint.analysis.values import Constant, Container, Data, Grad, Kind, Mark, Value
 from torchlint.analysis.walk.assignments import own_value
 from torchlint.findings import Finding, Fix
 from torchlint.fixes import detach
@@ -69,7 +69,15 @@ def _findings(unit: Unit) -> list[Finding]:
     for context in unit.everywhere:
         for leak in _leaks(context) if context.shows_waste else ():
             by_node.setdefault(leak.node, []).append(leak)
-    return [found for leaks in by_node.values() if (found := _judge(unit, leaks))]
+    judged = [(leaks[0], found) for leaks in by_node.values() if (found := _judge(unit, leaks))]
+    return [found for leak, found in judged if not _follows_from(leak, [other for other, _ in judged])]
+
+
+def _follows_from(leak: Leak, reported: list[Leak]) -> bool:
+    """Whether it only keeps a total that is reported itself, as a list of each epoch's does."""
+    earlier = [each for each in reported if each.context is leak.context and each.loop.serial > leak.loop.serial]
+    totals = [each.store.stored for each in earlier if each.store.how is Storing.ACCUMULATE]
+    return bool(totals) and not graphs.graph_of(leak.store.stored, leak.loop.serial, without=totals)
 
 
 def _may_leak(context: Context) -> bool:
@@ -96,6 +104,7 @@ def _is_from_caller(context: Context, store: Store) -> bool:
     """Whether only a caller can tell if the value has a graph: it is a hook's argument, or comes of a callback."""
     code = context.frame.code
     is_hook = bool(re.search(rf"register_forward\w+\(\s*[\w.]*\b{code.name}\b", code.file.text))
+    is_hook = is_hook or (code.name == "__call__" and "register_forward" in code.file.text)
     sources = graphs.upstream([store.stored], graphs.keeps_graph)
     if is_hook or (context.frame.is_speculative and "register_forward" in code.outermost.text):
         return any(source.has(Mark.ARGUMENT) for source in sources)
@@ -122,9 +131,10 @@ def _leak(context: Context, store: Store) -> Leak | None:
     if node is None or (is_arithmetic and store.grad in (Grad.OFF, Grad.UNSURE)) or _is_bounded(store):
         return None
     for loop in store.loops[len(common_loops(store.since, store.loops)) :]:
-        if loop.is_short or _is_module_walk(loop) or _is_reset(context, store, loop):
+        if loop.is_short or _is_module_walk(context, loop) or _is_reset(context, store, loop):
             continue
-        if store.how is Storing.INDEX and not is_arithmetic and not _varies(store, loop):
+        is_set_once = type(store.key) is Constant and len(store.guards) > len(store.frame.guards)
+        if store.how is Storing.INDEX and (is_set_once or not is_arithmetic) and not _varies(store, loop):
             continue
         graph = graphs.graph_of(store.stored, after=loop.serial)
         graph.origins = [origin for origin in graph.origins if loop in origin.loops]
@@ -158,17 +168,20 @@ def _is_bounded(store: Store) -> bool:
     return is_array and type(store.target) is cst.Subscript
 
 
-def _is_module_walk(loop: Loop) -> bool:
+def _is_module_walk(context: Context, loop: Loop) -> bool:
+    """A dict mostly holds a few heads or metrics, but one that is trained on entry by entry holds data."""
     iterable = loop.iterable
-    is_bounded = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
-    return is_bounded or any(target.has(Mark.EVERY) for target in loop.targets)
+    if iterable is not None and iterable.has(Mark.ENTRIES) and not context.trace.during(Backward, loop.extent):
+        return True
+    return (iterable is not None and iterable.has(Mark.MODULE)) or any(each.has(Mark.EVERY) for each in loop.targets)
 
 
 def _is_reset(context: Context, store: Store, loop: Loop) -> bool:
     """Whether every iteration empties the holder, or starts it anew."""
     for each in context.trace.during(Assignment, loop.extent):
         is_same = each.owner is store.holder or (each.owner, each.name) == store.slot
-        is_fresh = each.value is None or not graphs.graph_of(each.value)
+        is_empty = type(each.value) is Container and all(held.serial > each.serial for held in each.value.contents)
+        is_fresh = each.value is None or is_empty or not graphs.graph_of(each.value)
         is_always = set(each.guards) <= {*store.guards, *loop.guards} and each.node is not store.node
         if is_same and is_always and is_fresh and loop in each.loops:
             return True
@@ -211,7 +224,10 @@ def _runs_in_forward(frame: Frame) -> bool:
     caller, call = frame.caller, frame.call
     if frame.code.name == "forward" or caller is None or type(call) is not cst.Call:
         return True
-    return syntax.last_name(call) != frame.code.name and frame.code.name not in ("__call__", "__init__")
+    if frame.code.name == "__call__":
+        callee = caller.values.get(call.func)
+        return frame.receiver not in getattr(callee, "options", [callee])
+    return frame.code.name not in (syntax.last_name(call), "__init__")
 
 
 def _stores_at(context: Context, leak: Leak) -> list[Store]:
@@ -232,7 +248,7 @@ def _judge(unit: Unit, leaks: list[Leak]) -> Finding | None:
     need = max(unit.needs.of(context, _fate(store), enough) for context, store in stores)
     if need is Need.CERTAIN:
         return None
-    if not leak.is_spent and (need is Need.POSSIBLE or not (leak.backwards or _is_waste_without_backward(unit, leak))):
+    if not leak.is_spent and (need >= Need.POSSIBLE or not (leak.backwards or _is_waste_without_backward(unit, leak))):
         return None
     always_spent = any(set(each.guards) <= set(leak.store.guards) for each in leak.backwards if each.frees)
     return _report(unit, leak, is_safe=need is Need.NONE or always_spent)

@@ -30,6 +30,7 @@ _TO_NUMBERS = (
     *("no_grad", " > ", " < ", " >= ", " <= "),
 )
 _MODEL_ARGUMENT = re.compile(r"[=(,] ?\w*(?:model|net)[,)](?!\s*(?:->|:))")
+_ITERABLE = re.compile(r"for .* in (.*)")
 _SERVERS = frameworks.SERVER_PACKAGES | {"gradio"}
 _SWITCHED_OFF = re.compile(r"[ \t]*(?:@.*\n[ \t]*)*@(?:\w+\.)?(?:no_grad|inference_mode)\b")
 
@@ -82,8 +83,10 @@ def _may_train(sketch: Sketch) -> bool:
 
 def _is_hook(sketch: Sketch) -> bool:
     text = sketch.file.file.text
-    return "register_forward" in sketch.text or (
-        "register_forward" in text and bool(re.search(rf"register_forward\w+\(\s*[\w.]*\b{sketch.name}\b", text))
+    return (
+        "register_forward" in sketch.text
+        or sketch.name == "__call__"
+        or ("register_forward" in text and bool(re.search(rf"register_forward\w+\(\s*[\w.]*\b{sketch.name}\b", text)))
     )
 
 
@@ -95,17 +98,19 @@ def may_carry_state(sketch: Sketch) -> bool:
 
 
 def may_infer(sketch: Sketch) -> bool:
-    if sketch.name in frameworks.GRAD_OFF_HOOKS or _SWITCHED_OFF.match(sketch.raw):
+    if _SWITCHED_OFF.match(sketch.raw):
         return False
     if sketch.has(".eval()", ".train(False"):
         return True
+    if sketch.name in frameworks.GRAD_OFF_HOOKS:
+        return False
     if sketch.name == "forward":
         return sketch.has(*_DETACHES, "argmax", "no_grad") and bool(sketch.possible_modules(sketch.calls))
     file = sketch.file
     is_named = names.is_inference(sketch.name) or (
         sketch.raw.count("def ") > 1 and any(map(names.is_inference, sketch.names))
     )
-    if is_named or not _SERVERS.isdisjoint(file.file.imported_packages):
+    if is_named or _has_held_out_loop(sketch) or not _SERVERS.isdisjoint(file.file.imported_packages):
         is_passed_on = bool(_MODEL_ARGUMENT.search(sketch.text))
         return is_passed_on or bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
     if sketch.name == "__init__" and not file.has_eval_mode:
@@ -115,6 +120,11 @@ def may_infer(sketch: Sketch) -> bool:
     if not sketch.name and file.has_eval_mode and sketch.has("from_pretrained(", "print("):
         return bool(sketch.possible_modules(sketch.calls))
     return (file.has_eval_mode or sketch.has(*_TO_NUMBERS)) and sketch.runs_model(sketch.calls)
+
+
+def _has_held_out_loop(sketch: Sketch) -> bool:
+    iterables = _ITERABLE.findall(sketch.raw) if sketch.has("val", "test", "dev_") else ()
+    return any(names.is_held_out_data(word) for each in iterables for word in re.findall(r"\w+", each))
 
 
 def may_repeat(sketch: Sketch) -> bool:

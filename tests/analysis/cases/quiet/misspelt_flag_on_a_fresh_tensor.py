@@ -1,0 +1,4 @@
+import torch
+
+table = torch.zeros(100, 8).float()
+table.require_grad = False
