@@ -23,7 +23,7 @@ from torchlint.source.project import Workspace
 # Below this much source for each, starting processes costs more than it saves.
 _BYTES_PER_PROCESS = 100_000
 _MAX_DEFAULT_PROCESSES = 16
-_FILES_PER_COLLECTION = 200
+_OBJECTS_PER_COLLECTION = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,6 @@ class _Task:
 class _FileLinter:
     workspace: Workspace = field(default_factory=Workspace)
 
-    done: int = 0
-
-    def _collect(self) -> None:
-        """The analysis frees its own trees, so the ones that it keeps are seldom worth scanning again."""
-        self.done += 1
-        if self.done % _FILES_PER_COLLECTION == 0:
-            gc.collect(0 if self.done % (10 * _FILES_PER_COLLECTION) else 2)
-
     def __call__(self, task: _Task) -> FileResult:
         try:
             with contained(task.path):
@@ -53,7 +45,9 @@ class _FileLinter:
         except FileError as error:
             return FileResult(task.path, error=str(error))
         finally:
-            self._collect()
+            # The analysis frees its own cycles, so the collector is needed only if something has piled up after all.
+            if gc.get_count()[0] > _OBJECTS_PER_COLLECTION:
+                gc.collect()
         if task.cache:
             task.cache.put(task.path, data, task.settings, linted)
         return FileResult(task.path, linted.diagnostics, linted.dependencies)
@@ -76,6 +70,7 @@ class Batch:
                 results[result.path] = result
                 if self.on_progress:
                     self.on_progress(len(results), len(tasks))
+            gc.freeze()  # Or the first collection after this pause would scan every tree that is still parsed.
         return [results[task.path] for task in tasks]
 
     def _cache(self, path: Path) -> Cache | None:

@@ -53,7 +53,7 @@ def check(
         for rule in applicable
         for finding in rule.check(unit)
     }
-    units.program.release()
+    units.release()
     return Checked(sorted(found, key=lambda finding: (finding.start, finding.code)), project.dependencies)
 
 

@@ -295,12 +295,9 @@ class Trace:
 
     def release(self) -> None:
         """Break the trace's cycles, so that it is freed at once: the collector would take several times as long."""
-        frames = [fact.frame for facts in self._facts.values() for fact in facts]
-        for each in (*self.values, *self.loops, *frames, *self.root.descendants(), self.root):
+        frames = {fact.frame for facts in self._facts.values() for fact in facts}
+        for each in (*self.values, *self.loops, *frames, *self.root.descendants(), self.root, *self.all(Forward), self):
             each.__dict__.clear()
-        for facts in self._facts.values():
-            for fact in facts:
-                fact.__dict__.clear()
 
     def add(self, fact: Fact) -> None:
         self._facts[type(fact)].append(fact)

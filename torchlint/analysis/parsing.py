@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
 import libcst as cst
-from libcst.metadata import CodePosition, CodeRange, MetadataWrapper, PositionProvider
+
+from torchlint.analysis.node_ranges import NodeRanges
 
 _STUB = "_torchlint_stub_"
 _LONG_TABLE_LINES = 12
@@ -45,18 +46,14 @@ class Lines:
 
 
 class Tree:
-    """A parsed text. Its positions take as long as the parse, and are worked out only for a finding."""
+    """A parsed text. Its positions are worked out only for a finding."""
 
     def __init__(self, text: str) -> None:
         self.module = _parse(text)
 
     @cached_property
-    def ranges(self) -> Mapping[cst.CSTNode, CodeRange]:
-        return MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
-
-    @cached_property
-    def printed(self) -> list[str]:
-        return self.module.code.split("\n")
+    def ranges(self) -> NodeRanges:
+        return NodeRanges(self.module)
 
 
 class Piece:
@@ -70,13 +67,12 @@ class Piece:
 
     def span(self, node: cst.CSTNode) -> Span:
         """Where `node` is in the file, without the parentheses around it."""
-        found = self._tree.ranges[node]
-        return Span(self._offset(found.start), self._offset(found.end))
+        start, end = self._tree.ranges.of(node)
+        return Span(self._offset(*start), self._offset(*end))
 
-    def _offset(self, position: CodePosition) -> int:
-        row = self._rows[position.line - 1]
-        written, printed = self._lines.between(row, row), self._tree.printed[position.line - 1]
-        column = position.column
+    def _offset(self, line: int, column: int) -> int:
+        row = self._rows[line]
+        written, printed = self._lines.between(row, row), self._tree.ranges.lines[line]
         if written != printed:
             column = _realign(column, printed, written)
         return self._lines.starts[row - 1] + column

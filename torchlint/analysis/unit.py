@@ -24,6 +24,12 @@ class Units:
         self.needs = Needs(program)
         self._units: dict[Code, Unit] = {}
 
+    def release(self) -> None:
+        """Break the cycles of everything that the rules were given, which may not be used afterwards."""
+        self.program.release()
+        for unit in self._units.values():
+            vars(unit).clear()
+
     def __getitem__(self, code: Code) -> Unit:
         if code not in self._units:
             self._units[code] = Unit(self, code)
