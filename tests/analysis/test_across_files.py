@@ -162,3 +162,23 @@ def test_a_method_of_a_model_from_a_registry_is_judged_by_its_namesakes(tmp_path
                 print(model.rank(x).max().item()){marker}
     """
     assert_project_marked(tmp_path, {"models.py": models, "scoring.py": scoring})
+
+
+def test_a_models_sampler_is_reported_where_another_file_evaluates_it(tmp_path):
+    models = (
+        MODEL
+        + """
+    class Sampler(Net):
+        def sample(self, noise):
+            return self(noise)
+    """
+    )
+    scoring = """
+        from models import Sampler
+
+        def pictures(noises):
+            sampler = Sampler()
+            sampler.eval()
+            return [sampler.sample(noise).detach() for noise in noises]  # expect: TL401
+    """
+    assert_project_marked(tmp_path, {"models.py": models, "scoring.py": scoring})

@@ -124,7 +124,9 @@ class Code:
 
     @cached_property
     def is_handler(self) -> bool:
-        """Whether a web framework calls it to answer requests."""
+        """Whether a framework calls it for inference, as to answer requests."""
+        if self.owner is not None and self.name in frameworks.INFERENCE_HOOKS:
+            return "transformers" in self.file.imported_packages
         packages = self.file.imported_packages
         if "gradio" in packages and self.name:
             calls = "|".join(frameworks.HANDLER_REGISTRATIONS)

@@ -20,6 +20,7 @@ _CALL_REVERSED = re.compile(r"\(([\w.]+|[\])])")
 _LOOP = re.compile(r"\n([ \t\f]*)(?:async[ \t]+)?(?:for|while)\b.*(?:\n(?:\1[ \t)\]].*|[ \t\f]*(?=\n)))*")
 _FOR = re.compile(r"for\b[^\n]*")
 _COMPREHENSION_LINES = 8
+_MODEL_METHODS = frameworks.CLIP.forward_methods | {"forward"}
 _PYTHON_NAMES = frozenset({*dir(builtins), *keyword.kwlist, "cls"})
 
 
@@ -147,7 +148,11 @@ class Sketch:
 
     def _may_be_module(self, callee: str) -> bool:
         owner, _, name = callee.rpartition(".")
-        if name in frameworks.FORWARD_METHODS or callee in ("]", "self"):
+        if name in frameworks.DIFFUSERS.factory_methods and "diffusers" in self.file.file.imported_packages:
+            return True
+        if (name in frameworks.FORWARD_METHODS and callee != "self.forward_features") or callee in ("]", "self"):
+            return True
+        if owner == "self" and names.is_model(name) and "@property" in self.file.file.text:
             return True
         if name in self.file.defined or name in _PYTHON_NAMES or not name.isidentifier():
             return False
@@ -168,7 +173,7 @@ class Sketch:
         return self._names_model(self.calls)
 
     def _names_model(self, calls: set[str]) -> bool:
-        named = {each for each in calls if each == "self" or each.endswith(".forward") or _is_model_call(each)}
+        named = {each for each in calls if each == "self" or _is_model_call(each)}
         return bool(self.possible_modules(named))
 
     def helpers(self, calls: set[str]) -> list[Sketch]:
@@ -185,7 +190,8 @@ def sketch_of(file: File) -> FileSketch:
 
 @lru_cache(maxsize=16384)
 def _is_model_call(callee: str) -> bool:
-    return names.is_model(callee.rpartition(".")[2])
+    name = callee.rpartition(".")[2]
+    return names.is_model(name) or (name != callee and name in _MODEL_METHODS)
 
 
 def loops(text: str) -> list[str]:

@@ -150,9 +150,13 @@ def _concatenation(context: Context, node: cst.BaseExpression) -> cst.Call | Non
 def _is_long(loop: Loop) -> bool:
     iterable, node = loop.iterable, getattr(loop.node, "iter", None)
     is_fixed = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
+    if node is None or loop.is_short or is_fixed:
+        return not (loop.is_short or is_fixed)
+    if type(node) is cst.Call and syntax.is_name(node.func, "range") and len(node.args) == 3:
+        return True
     # `range(len(self.kernels))` in a model counts its branches.
-    is_fixed |= loop.frame.code.name == "forward" and node is not None and syntax.words(node) >= {"len", "self"}
-    return not (loop.is_short or is_fixed or (node is not None and any(map(names.is_few, syntax.words(node)))))
+    counts_branches = loop.frame.code.name == "forward" and syntax.code(node).startswith("range(len(self.")
+    return not counts_branches and not any(map(names.is_few, syntax.words(node)))
 
 
 def _is_read(context: Context, store: Store, loop: Loop) -> bool:

@@ -21,6 +21,8 @@ class Framework:
     # Methods that the framework calls with grad off, and methods whose result it backpropagates.
     grad_off_hooks: frozenset[str] = frozenset()
     training_hooks: frozenset[str] = frozenset()
+    # Methods that it calls with grad on, and whose result it never backpropagates.
+    inference_hooks: frozenset[str] = frozenset()
     # Methods that backpropagate their first argument.
     backward_methods: frozenset[str] = frozenset()
     # Methods that take tensors and keep no graph.
@@ -28,6 +30,8 @@ class Framework:
     # Methods of a model that are a forward pass, and methods that turn grad off themselves.
     forward_methods: frozenset[str] = frozenset()
     grad_off_methods: frozenset[str] = frozenset()
+    # Forward passes whose names are too common to go by, unless the model comes from one of the factories.
+    factory_methods: frozenset[str] = frozenset()
     # Fields of a model's output that are tensors.
     output_fields: frozenset[str] = frozenset()
     # Decorators that make a function answer requests.
@@ -61,6 +65,7 @@ TRANSFORMERS = Framework(
     model_factories=r"(transformers|peft)\.(\w+\.)*(?!TF|Flax)\w*(Model|For[A-Z])\w*(\.from_(pretrained|config))?",
     wrappers=r"peft\.get_peft_model",
     training_hooks=_set("compute_loss"),
+    inference_hooks=_set("prediction_step"),
     forward_methods=_set("get_image_features get_text_features"),
     grad_off_methods=_set("generate"),
     output_fields=_set("loss logits last_hidden_state pooler_output start_logits end_logits logits_per_image"),
@@ -71,14 +76,22 @@ TORCHVISION = Framework(
     packages=_set("torchvision torchaudio"),
     model_factories=r"torchvision\.models\.(\w+\.)*(get_model|(?!get_|list_)[a-z]\w*)",
 )
-TIMM = Framework(packages=_set("timm"), model_factories=r"timm\.(models\.)?create_model")
+TIMM = Framework(
+    packages=_set("timm"), model_factories=r"timm\.(models\.)?create_model", forward_methods=_set("forward_features")
+)
+DIFFUSERS = Framework(
+    packages=_set("diffusers"),
+    model_factories=r"diffusers\.(\w+\.)*(?!Flax|Onnx)(\w+Model|Autoencoder\w+)(\.from_(pretrained|config))?",
+    factory_methods=_set("encode decode"),
+)
+CLIP = Framework(packages=_set("clip open_clip"), forward_methods=_set("encode_image encode_text"))
 TORCHMETRICS = Framework(packages=_set("torchmetrics"))
 GEOMETRIC = Framework(packages=_set("torch_geometric"), module_classes=r"torch_geometric\.nn\.(\w+\.)*MessagePassing")
 SERVERS = Framework(packages=frozenset(), handler_decorators=_set("route get post put websocket api_route"))
 
 FRAMEWORKS = (
     *(TORCH, LIGHTNING, TRANSFORMERS, ACCELERATE, DEEPSPEED),
-    *(TORCHVISION, TIMM, TORCHMETRICS, GEOMETRIC, SERVERS),
+    *(TORCHVISION, TIMM, DIFFUSERS, CLIP, TORCHMETRICS, GEOMETRIC, SERVERS),
 )
 
 
@@ -93,6 +106,7 @@ def _any_of(field: str) -> re.Pattern[str]:
 TORCH_FAMILY = _union("packages")
 GRAD_OFF_HOOKS = _union("grad_off_hooks")
 TRAINING_HOOKS = _union("training_hooks")
+INFERENCE_HOOKS = _union("inference_hooks")
 BACKWARD_METHODS = _union("backward_methods")
 REPORTING_METHODS = _union("reporting_methods")
 FORWARD_METHODS = _union("forward_methods")
@@ -118,6 +132,13 @@ NUMERIC_PACKAGES = _set("""
     numpy os pandas pathlib pickle plotly pprint re scipy seaborn shutil skimage sklearn soundfile statistics sys
     tensorboardX time tqdm visdom wandb warnings xgboost lightgbm
 """)
+
+
+def is_forward_method(factory: str, name: str) -> bool:
+    package = factory.partition(".")[0]
+    return name in FORWARD_METHODS or any(
+        package in each.packages and name in each.factory_methods for each in FRAMEWORKS
+    )
 
 
 def returns_one_tensor(factory: str) -> bool:

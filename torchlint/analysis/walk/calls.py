@@ -14,7 +14,6 @@ from torchlint.analysis.values import (
     Choice,
     Class,
     Container,
-    Data,
     Foreign,
     Function,
     Instance,
@@ -100,7 +99,9 @@ def call(walker: Walker, callee: Value, arguments: Arguments, node: cst.CSTNode)
         switched = walker.new(Function(wrapped.code, wrapped.closure, wrapped.receiver, wrapped.bound))
         switched.grad = callee.grad
         return switched
-    if callee.has(Mark.METRIC) or (isinstance(callee, Data) and tensors.is_plain(callee)):
+    if callee.has(Mark.METRIC):
+        return tensors.measure(walker, arguments.values)
+    if tensors.is_plain(callee):
         return tensors.consume(walker, arguments.values)
     return modules.forward(walker, callee, arguments, node)
 

@@ -49,6 +49,8 @@ def call(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode) -> 
     elif package == "torchmetrics" and last[:1].isupper():
         result = walker.unknown()
         result.mark(Mark.METRIC)
+    elif package == "torchmetrics":
+        result = tensors.measure(walker, arguments.values)
     elif name == "deepspeed.initialize" and (model := arguments.get(1, "model")) is not None:
         model.mark(Mark.DISTRIBUTED)
         result = containers.make(walker, "tuple", [model, *(walker.unknown() for _ in range(3))])
@@ -56,7 +58,7 @@ def call(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode) -> 
         result = python_calls.call(walker, name, arguments, node)
     if result is not None:
         return result
-    if package in frameworks.NUMERIC_PACKAGES or package in frameworks.RIVALS or package == "torchmetrics":
+    if package in frameworks.NUMERIC_PACKAGES or package in frameworks.RIVALS:
         for value in arguments.values:
             if type(value) is Function:
                 frames.speculate(walker, value, node)
@@ -144,6 +146,8 @@ def _autograd(walker: Walker, name: str, last: str, arguments: Arguments, node: 
 def _utility(walker: Walker, name: str, last: str, arguments: Arguments, node: cst.CSTNode) -> Value:
     if name == "torch.save" or "tensorboard" in name or name.startswith(("torch.testing.", "torch.onnx.")):
         return tensors.consume(walker, arguments.values, Usage.SHOWN)
+    if name == "torch.jit.annotate" and len(arguments.positional) == 2:
+        return arguments.positional[1]
     if last.startswith("clip_grad"):
         return walker.new(Data(Kind.TENSOR))
     if last == "DataLoader":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from torchlint.analysis import syntax
+from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import Usage
 from torchlint.analysis.tables import frameworks, names, torch_api
 from torchlint.analysis.values import (
@@ -46,7 +47,7 @@ _TEXT_METHODS = frozenset({"format", "join"})
 _MAX_RECEIVERS = 4
 _TOUCHES_GRAD = re.compile(r"grad|backward|inference_mode")
 _CUTS = re.compile(r"detach|\.data\b|\.item\(|\.numpy\(")
-_RUNS_LAYER = re.compile(r"self(?:\.\w+)?\([\s\S]*return|return.*self(?:\.\w+)?\(")
+_OWN_CALL = re.compile(r"\bself(?:\.(\w+))?\(")
 
 
 def call(walker: Walker, receiver: Value, name: str, arguments: Arguments, node: cst.Call) -> Value:
@@ -126,7 +127,7 @@ def _takes_work(text: str) -> bool:
 
 
 def _of_module(walker: Walker, module: Layer, name: str, arguments: Arguments, node: cst.Call) -> Value:
-    if name in frameworks.FORWARD_METHODS:
+    if frameworks.is_forward_method(module.name, name):
         return modules.forward(walker, module, arguments, node)
     if name in frameworks.GRAD_OFF_METHODS:
         return tensors.consume(walker, arguments.values, kind=Kind.UNKNOWN)
@@ -217,7 +218,9 @@ def _of_data(walker: Walker, receiver: Data, name: str, arguments: Arguments, no
         shows = walker.discarded is node or name in _TEXT_METHODS
         return tensors.consume(walker, [receiver, *arguments.values], Usage.SHOWN if shows else Usage.CONSUMED)
     if receiver.has(Mark.METRIC):
-        return receiver if name in ("to", "cuda", "clone") else walker.call(receiver, arguments, node)
+        if name in frameworks.FORWARD_METHODS:
+            return tensors.measure(walker, arguments.values)
+        return receiver if name in ("to", "cuda", "clone") else tensors.consume(walker, arguments.values)
     identity = receiver.identity
     if (identity, name) in walker.bindings.current:
         return walker.call(attributes.get(walker, receiver, name, node.func), arguments, node)
@@ -258,8 +261,13 @@ def _is_always_a_pass(walker: Walker, name: str) -> bool:
     methods = walker.resolver.methods_named(name)
     if any(_TOUCHES_GRAD.search(method.text) or method.decorator_names for method in methods):
         return False
-    of_models = [method.text for method in methods if method.owner and "forward" in method.owner.methods]
-    return any(_RUNS_LAYER.search(text) and not _CUTS.search(text) for text in of_models)
+    return any(_runs_layer(method) and not _CUTS.search(method.text) for method in methods)
+
+
+def _runs_layer(method: Code) -> bool:
+    owner, called = method.owner, _OWN_CALL.findall(method.text)
+    is_of_model = owner is not None and "forward" in owner.methods and "return" in method.text
+    return owner is not None and is_of_model and any(name in ("", "forward", *owner.setters) for name in called)
 
 
 def _view(walker: Walker, mapping: Value, name: str) -> Container:

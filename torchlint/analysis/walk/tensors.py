@@ -68,6 +68,13 @@ def consume(walker: Walker, values: Sequence[Value], usage: Usage = Usage.CONSUM
     return walker.derive(values, Link.CUT, kind, "cut")
 
 
+def measure(walker: Walker, values: Sequence[Value]) -> Data:
+    """A metric keeps no graph, but the value that it returns may have one, and some serve as losses."""
+    for value in values:
+        walker.use(value, Usage.CONSUMED)
+    return walker.derive(values, Link.MAYBE, operation="helper")
+
+
 def mutate(walker: Walker, tensor: Value, value: Value, link: Link) -> None:
     """Write `value` into `tensor`, and so into whatever that is a view of or another name for."""
     pending, seen = [tensor], set()

@@ -115,7 +115,9 @@ def module(walker: Walker, callee: Value, arguments: Arguments, fact: Forward) -
     """Call something unknown. Whether it is a module is decided later, when all the evidence is in."""
     node = fact.node
     fact.name = syntax.last_name(node)
-    if fact.name in frameworks.FORWARD_METHODS and type(node) is cst.Call and type(node.func) is cst.Attribute:
+    if fact.name in frameworks.CLIP.forward_methods:
+        fact.name = "encoder"  # Only a model has these methods, whatever it is called.
+    elif fact.name in frameworks.FORWARD_METHODS and type(node) is cst.Call and type(node.func) is cst.Attribute:
         fact.name = syntax.last_name(node.func.value)
     _hand_over(walker, fact.name, arguments.values, node, fact)
     is_loss = names.is_loss(fact.name) and not names.may_differentiate(fact.name)

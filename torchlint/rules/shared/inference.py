@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import libcst as cst
@@ -183,7 +183,8 @@ def _is_suspect(unit: Unit, site: Site) -> bool:
 def _tolerated(unit: Unit, site: Site) -> Need:
     """A function that is named for evaluation, and sets eval mode, hands its outputs to metrics and not to training."""
     context = site.context
-    is_declared = _is_named_for_inference(unit) and _calls_eval(context) and any(f.in_eval for f in site.forwards)
+    sets_eval = any(change.training is False for change in facts(context, ModeChange))
+    is_declared = _is_named_for_inference(unit) and sets_eval and any(each.in_eval for each in site.forwards)
     trains = bool(facts(context, Backward)) or bool(facts(context, OptimizerCall))
     return Need.POSSIBLE if is_declared and not trains else Need.UNLIKELY
 
@@ -307,9 +308,15 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
         return Waste(showing[0], Need.CERTAIN, False, flag, obstacle(everywhere)) if showing and is_clear else None
     if any(local_need(site.fate) is Need.CERTAIN for site in alone):
         return None
-    showing = [site for site in showing if _is_suspect(unit, site) and not _runs_without_graph(site)]
     in_sight = [site for site in everywhere if not site.context.is_hypothetical]
-    if any(not site.builds or site.context.may_have_grad_off for site in in_sight):
+    is_seen_to = any(_has_grad_off(site) for site in in_sight)
+    if in_sight and not showing and not is_seen_to:
+        showing = [
+            site for site in alone if site.builds
+        ]  # The callers' models are built in ways that were not followed.
+    showing = [site for site in showing if _is_suspect(unit, site) and not _runs_without_graph(site)]
+    showing = [site for site in showing if not _is_left_to_caller(unit, site)]
+    if is_seen_to:
         # Some caller sees to the grad mode, so only a caller that surely does not is worth a finding.
         showing = [site for site in showing if _is_sure_caller(site.context)]
     if not showing or _is_callback(unit, showing):
@@ -323,6 +330,21 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
     ) and not any(map(_has_blind_backward, everywhere))
     is_sure = is_sure and not any(_is_other_method(forward) for site in showing for forward in site.forwards)
     return Waste(showing[0], need, is_sure, None, obstacle(everywhere), everywhere)
+
+
+def _has_grad_off(site: Site) -> bool:
+    forwards = site.context.trace.during(Forward, site.extent)
+    is_off = any(forward.grad is not Grad.ON or forward.is_frozen for forward in forwards)
+    is_weightless = all(type(forward.module) is Layer for forward in site.forwards)
+    return site.context.may_have_grad_off or (not site.builds and (is_off or is_weightless))
+
+
+def _is_left_to_caller(unit: Unit, site: Site) -> bool:
+    """A model's `sample` or `predict` returns its graph to an evaluation in another file, which is the place for it."""
+    context, caller = site.context, site.context.frame.caller
+    if caller is None or caller.code.file is unit.code.file or not site.is_returned or _calls_eval(context):
+        return False
+    return _calls_eval(replace(context, frame=caller))
 
 
 def _is_other_method(forward: Forward) -> bool:
