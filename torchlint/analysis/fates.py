@@ -19,6 +19,8 @@ class Fate:
     reached: set[Value] = field(default_factory=set)
     # A module's own code hands it to something unseen.
     is_doubtful: bool = False
+    # The code that called the module turns it into numbers, and not just a layer for its statistics.
+    ends_as_numbers: bool = False
 
     def __contains__(self, usage: Usage) -> bool:
         return usage in self.usages
@@ -32,6 +34,7 @@ class Fate:
             self.is_doubtful = True
             return
         self.usages.add(use.usage)
+        self.ends_as_numbers |= use.usage is Usage.CONSUMED and not use.is_internal
         if type(detail) is Backward and detail not in self.backwards:
             self.backwards.append(detail)
         elif type(detail) is Frame:

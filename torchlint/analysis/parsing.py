@@ -178,7 +178,7 @@ class Outline:
                 first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
                 while node.decorator_list and not self.lines.between(first, first).lstrip().startswith("@"):
                     first -= 1
-                self._replace(first, last, f"def {_STUB}{len(self.functions)}():0")
+                self._replace(first, last, f"def {_STUB}{len(self.functions)}():pass")
                 self.functions.append(Deferred(node.name, first, last))
             elif isinstance(node, ast.ClassDef):
                 self._split(node.body, in_class=True)
@@ -209,12 +209,12 @@ def _blocks(node: ast.stmt) -> Iterator[list[ast.stmt]]:
 def _stand_in(node: ast.stmt, in_class: bool) -> str | None:
     """A short statement that means the same to the analysis as a class docstring or a long table of constants."""
     if isinstance(node, ast.Expr):
-        return "0" if in_class and isinstance(node.value, ast.Constant) else None
+        return "pass" if in_class and isinstance(node.value, ast.Constant) else None
     if (
         isinstance(node, ast.Assign)
         and len(node.targets) == 1
         and isinstance(node.targets[0], ast.Name)
-        and (node.end_lineno or 0) - node.lineno > _LONG_TABLE_LINES
+        and ((node.end_lineno or 0) - node.lineno > _LONG_TABLE_LINES or node.targets[0].id == "__all__")
         and not any(isinstance(part, ast.Name) for part in ast.walk(node.value))
     ):
         return f"{node.targets[0].id} = ..."

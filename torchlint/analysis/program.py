@@ -16,8 +16,9 @@ from torchlint.analysis.values import Function, Grad, Instance, Value
 from torchlint.analysis.walk.walker import Walker
 from torchlint.source.project import Project
 
-MAX_CALLER_DEPTH = 3
-MAX_MENTIONS = 16
+_MAX_MENTIONS = 16
+# How many callers are walked: of the function, of each of those, and of each of theirs.
+_MAX_CALLERS = (_MAX_MENTIONS, 6, 3)
 _MAX_CONTEXTS = 32
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t].*)?import[ \t]+(?:\([^)]*\)|(?:.*\\\n)*.*)", re.MULTILINE)
 _CALLED_BY_CLASS = ("forward", "__call__", "__init__")
@@ -93,7 +94,7 @@ class Program:
             if code.parent is not None:
                 outer = self.contexts(code.parent, everywhere, depth)
                 found = [inner for context in outer for inner in _activations(context, code)]
-            elif code.is_top_level or depth >= MAX_CALLER_DEPTH or code in self._searching:
+            elif code.is_top_level or depth >= len(_MAX_CALLERS) or code in self._searching:
                 return [self.own(code)]
             else:
                 self._searching.add(code)
@@ -103,7 +104,7 @@ class Program:
         return self._contexts[key]
 
     def _from_callers(self, code: Code, everywhere: bool, depth: int) -> list[Context]:
-        mentions = self._callers(code, everywhere)
+        mentions = self._callers(code, everywhere, _MAX_CALLERS[depth])
         found: list[Context] = []
         has_unseen_callers = not mentions.is_complete or self._is_framework_hook(code)
         for caller in mentions.codes:
@@ -111,7 +112,8 @@ class Program:
             has_unseen_callers |= self._hands_on(caller, code)
             if not direct and not self._may_receive(caller, code):
                 continue
-            outer = self.contexts(caller, everywhere, depth + 1)
+            is_settled = bool(direct) and all(each.frame.grad is Grad.OFF and each.via is None for each in direct)
+            outer = [] if is_settled else self.contexts(caller, everywhere, depth + 1)
             found.extend([inner for context in outer for inner in self._in_caller(context, code)] or direct)
         own = replace(self.own(code), is_switched_off=code.file.has_global_switch)
         if not any(not context.is_hypothetical for context in found):
@@ -158,24 +160,30 @@ class Program:
         given = (values.get(node.value) for call in values if type(call) is cst.Call for node in call.args)
         return bool(is_named) and any(type(value) is Function and value.code is code for value in given)
 
-    def _callers(self, code: Code, everywhere: bool) -> Mentions:
+    def _callers(self, code: Code, everywhere: bool, limit: int) -> Mentions:
         if code.owner is not None and code.name in _CALLED_BY_CLASS:
-            return self.mentioning(code.owner.name, code, everywhere=False)
+            return self.mentioning(code.owner.name, code, everywhere=False, limit=limit)
         if code.name.startswith("__"):
             return Mentions([], is_complete=False)
         name = re.escape(code.name)
         if code.owner is not None:
-            return self.mentioning(code.name, code, everywhere, rf"\.{name}\b")
-        return self.mentioning(code.name, code, everywhere, rf"(?<!def )\b{name}\b(?!['\"])", imports=code)
+            return self.mentioning(code.name, code, everywhere, rf"\.{name}\b", limit=limit)
+        return self.mentioning(code.name, code, everywhere, rf"(?<!def )\b{name}\b(?!['\"])", imports=code, limit=limit)
 
     def mentioning(
-        self, word: str, near: Code, everywhere: bool, pattern: str | None = None, imports: Code | None = None
+        self,
+        word: str,
+        near: Code,
+        everywhere: bool,
+        pattern: str | None = None,
+        imports: Code | None = None,
+        limit: int = _MAX_MENTIONS,
     ) -> Mentions:
         """The functions and top levels that use `word`, nearest first. Tests are not a program's callers."""
         search = re.compile(pattern or rf"\b{re.escape(word)}\b").search
         found = list(_using(near.file, word, search))
         for path in self._other_files(word, near.file) if everywhere else ():
-            if len(found) > MAX_MENTIONS:
+            if len(found) > limit:
                 break
             text = self.resolver.project.text(path) or ""
             if not search(text) or (imports and not _may_import(text, imports)) or is_test_text(path, text):
@@ -183,7 +191,7 @@ class Program:
             if file := self.resolver.file(path):
                 found.extend(self._importers(file, imports) if imports else _using(file, word, search))
         codes = [code for code in found if code is not near or code.is_top_level]
-        return Mentions([code for code in codes[:MAX_MENTIONS] if code.is_readable], len(codes) <= MAX_MENTIONS)
+        return Mentions([code for code in codes[:limit] if code.is_readable], len(codes) <= limit)
 
     def _importers(self, file: File, function: Code) -> Iterator[Code]:
         """The code in `file` that uses a module's function: by a name that it imports, or through the module."""

@@ -8,7 +8,7 @@ import re
 from functools import cached_property, lru_cache
 
 from torchlint.analysis.definitions import File
-from torchlint.analysis.tables import frameworks, names
+from torchlint.analysis.tables import frameworks, names, torch_api
 
 _PROSE = re.compile(r'\n[ \t]*(?:r?"""[^"]*(?:"(?!"")[^"]*)*"""|#.*)')
 _NAME = re.compile(r"def[ \t]+(\w+)")
@@ -20,6 +20,7 @@ _CALL_REVERSED = re.compile(r"\(([\w.]+|[\])])")
 _LOOP = re.compile(r"\n([ \t\f]*)(?:async[ \t]+)?(?:for|while)\b.*(?:\n(?:\1[ \t)\]].*|[ \t\f]*(?=\n)))*")
 _FOR = re.compile(r"for\b[^\n]*")
 _COMPREHENSION_LINES = 8
+_CHORES = torch_api.MODULE_METHODS | torch_api.MODULE_MOVES | torch_api.MODULE_CHORES
 _MODEL_METHODS = frameworks.CLIP.forward_methods | {"forward"}
 _PYTHON_NAMES = frozenset({*dir(builtins), *keyword.kwlist, "cls"})
 
@@ -147,7 +148,7 @@ class Sketch:
         return [callee for callee in calls if self._may_be_module(callee)]
 
     def _may_be_module(self, callee: str) -> bool:
-        owner, _, name = callee.rpartition(".")
+        owner, dot, name = callee.rpartition(".")
         if name in frameworks.DIFFUSERS.factory_methods and "diffusers" in self.file.file.imported_packages:
             return True
         if (name in frameworks.FORWARD_METHODS and callee != "self.forward_features") or callee in ("]", "self"):
@@ -160,9 +161,11 @@ class Sketch:
             return False
         if owner == "self":
             return names.is_model(name) or self.file.assigns(name)
-        if owner or name in self.file.imported:
+        if dot or name in self.file.imported:
             return name.islower() and names.is_held_model(name)
-        return names.is_model(name) or not (len(name) > 2 and name[0].isupper() and name[1].islower())
+        if names.is_model(name) or not (len(name) > 2 and name[0].isupper() and name[1].islower()):
+            return True
+        return f"\n{name} = " in self.file.file.text  # `Enc1 = Encoder()`
 
     def runs_model(self, calls: set[str]) -> bool:
         """Whether one of `calls` goes by a model's name, here or in a helper of the same file."""
@@ -175,6 +178,12 @@ class Sketch:
     def _names_model(self, calls: set[str]) -> bool:
         named = {each for each in calls if each == "self" or _is_model_call(each)}
         return bool(self.possible_modules(named))
+
+    @cached_property
+    def uses_model(self) -> bool:
+        """Whether it calls a method of something with a model's name, as in `model.decode(x)`."""
+        parts = (callee.split(".")[-2:] for callee in self.calls if "." in callee)
+        return any(names.is_model(owner) and method not in _CHORES for owner, method in parts)
 
     def helpers(self, calls: set[str]) -> list[Sketch]:
         """The file's other functions among `calls`."""

@@ -69,7 +69,10 @@ from torchlint.rules.shared import inference
 from torchlint.rules.shared.wording import finding, quote
 
 _MISSPELT = re.compile(r"_?requ?[ie]{1,2}re?[sd]?_?gr?a?r?d(?:s|ients?)?_?", re.IGNORECASE)
-_IDLE = re.compile(r"(?:no_grad|inference_mode)\b(?:\([^()\n]*\))?[ \t]*(?:[;#\n\\]|$|\)?\s*and\b)")
+_IDLE = re.compile(
+    r"(?:[\n;:][ \t\f]*[\w.]*(?:no_grad|inference_mode)(?:\([^()\n]*\))?[ \t]*(?:[;#\n]|$)"
+    r"|(?:no_grad|inference_mode)\([^()\n]*\)[ \t]*\)?\s*and\b)"
+)
 _FLAG = re.compile(r"\.requires_grad(?<!param\.requires_grad)(?<!\bp\.requires_grad)\s*=\s*(?!True)[^=\s]")
 _MISSPELT_FLAG = re.compile(r"\.(?!requires_grad\b)_?requ?[ie]\w*[gG]\w*\s*=(?!=)")
 _DISCARDED = re.compile(r"[\n:;][ \t\f]*[\w.\[\]'\"]+(?:\.\w+\([^()\n]*\))*\.detach\(\)[\w.()'\"]*[ \t]*(?:[;#\n]|$)")
@@ -81,7 +84,7 @@ def applies(sketch: Sketch) -> bool:
     text = sketch.raw
     if "no_grad" in text or "inference_mode" in text:
         undecorated = re.sub(r"@.*", "", text)
-        if _IDLE.search(undecorated) or re.search(r"\bor\s+[\w.]*(?:no_grad|inference_mode)", undecorated):
+        if _IDLE.search("\n" + undecorated) or re.search(r"\bor\s+[\w.]*(?:no_grad|inference_mode)", undecorated):
             return True
     if ".req" in text or "._req" in text:
         is_over_modules = "children()" in text or "modules()" in text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from torchlint.analysis.definitions import Code
@@ -39,6 +40,8 @@ def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
     sketch, has_module = file.by_text.get(code.text), any(map(is_module, given))
     has_module |= function.receiver is not None and function.receiver is frame.receiver and ".eval()" in frame.code.text
     if sketch is None or sketch.runs_model(sketch.calls) or (has_module and sketch.possible_modules(sketch.calls)):
+        return True
+    if has_module and sketch.uses_model:
         return True
     if walker.forward is not None or (frame.caller is not None and frame.caller.caller is not None):
         is_own_method = function.receiver is not None and function.receiver is frame.receiver
@@ -78,8 +81,14 @@ def is_module(value: Value) -> bool:
 def _makes_module(code: Code) -> bool:
     if "return" not in code.text and code.owner is None:
         return False
-    return bool(_BUILDS.search(code.text)) or (
-        names.is_about_models(code.name) and bool(_BUILDS_OBJECT.search(code.text))
+    return _builds_module(code.name, code.text)
+
+
+@lru_cache(maxsize=1024)
+def _builds_module(name: str, text: str) -> bool:
+    may_build = "nn." in text or "model" in text or "from_pretrained(" in text
+    return (may_build and bool(_BUILDS.search(text))) or (
+        names.is_about_models(name) and bool(_BUILDS_OBJECT.search(text))
     )
 
 

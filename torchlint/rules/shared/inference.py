@@ -130,12 +130,21 @@ def _wasted(unit: Unit) -> list[Waste]:
     if not _may_waste(unit, alone):
         return []
     nearby = [site for context in unit.nearby for site in sites(context).values()]
-    nodes = dict.fromkeys(site.node for site in nearby if _is_suspect(unit, site))
+    nodes = dict.fromkeys(site.node for site in nearby if _is_suspect(unit, site) and not _is_offered(unit, site))
     if not nodes:
         return []
     everywhere = [sites(context) for context in unit.everywhere]
     verdicts = (_judge(unit, _at(node, alone), _at(node, everywhere)) for node in nodes)
     return [waste for waste in verdicts if waste is not None and not _is_reported_inside(unit, waste.site)]
+
+
+def _is_offered(unit: Unit, site: Site) -> bool:
+    """A method such as `predict` that returns its graph to other files, whose callers are the ones to judge."""
+    is_uncalled = site.context.frame.caller is None and site.context.via is None
+    is_only_named = (
+        not _calls_eval(site.context) and not unit.code.is_handler and not any(_held_out_loops(site.context))
+    )
+    return unit.code.owner is not None and is_uncalled and site.is_returned and is_only_named
 
 
 def _at(node: cst.CSTNode, tables: list[dict[cst.CSTNode, Site]]) -> list[Site]:
@@ -223,7 +232,7 @@ def _shows_inference(unit: Unit, site: Site) -> bool:
         return True
     if not facts(context, Backward) and any(loop in site.forwards[0].loops for loop in _held_out_loops(context)):
         return True
-    if Usage.CONSUMED not in fate or Usage.PASSED in fate or context.frame.code.name == "__init__":
+    if not fate.ends_as_numbers or Usage.PASSED in fate or context.frame.code.name == "__init__":
         return False
     # The only evidence is that the results end as numbers, so the graph has to be worth the line.
     forwards = [origin.forward for origin in site.builds if origin.forward is not None]

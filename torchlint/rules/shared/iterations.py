@@ -83,7 +83,9 @@ def repetitions(unit: Unit) -> list[Repetition]:
 
 
 def _agreed(unit: Unit) -> list[Repetition]:
-    if not any(True for context in unit.alone for _ in _repetitions(context, is_lenient=True)):
+    if not _repeats(unit.alone, is_lenient=True):
+        return []
+    if not _repeats(unit.alone) and not _repeats(unit.nearby):
         return []
     found: dict[cst.CSTNode, Repetition] = {}
     for context in unit.everywhere:
@@ -93,6 +95,10 @@ def _agreed(unit: Unit) -> list[Repetition]:
     # The lists of one loop have one cause, and one rewrite of the loop would undo the other's.
     summed = {each.loops[0].node for each in found.values() if each.is_summed}
     return [each for each in found.values() if each.is_summed or each.loops[0].node not in summed]
+
+
+def _repeats(contexts: list[Context], is_lenient: bool = False) -> bool:
+    return any(True for context in contexts for _ in _repetitions(context, is_lenient))
 
 
 def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetition]:

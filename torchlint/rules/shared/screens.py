@@ -19,7 +19,8 @@ _ADDS_TO_SELF = re.compile(
     r"(?:[ \t]*[-+]=|\.(?:append\w*|extend|insert|update|add\w*|lerp_|copy_)\()"
     r"|self\.[\w.]+\[.*\][ \t]*=(?!=)"
 )
-_SETS_SELF = re.compile(r"(self\.\w+)(?=(?:,[\w., \t]*)?\)?[ \t]*=[^=])")
+_COUNTS = re.compile(r"(?:\+= 1|\.add_\(1\))(?=[ \t]*(?:[#\n]|$))")
+_TARGETS = re.compile(r"[\n;:][ \t\f]*((?:\(?[\w.]+\)?, *)*\(?[\w.]+\)?)[ \t]*=[^=]")
 _INDEXED = re.compile(r"(?:^|[:;])[ \t\f]*([\w.]+)\[(?!['\"])[^=]*\][ \t\\\n]*[-+*/]?=(?!=)", re.MULTILINE)
 _TENSOR_MAKER = re.compile(r"(?<!np\.)(?:zeros|empty|ones|full|eye|rand|Tensor\(|tensor\(|\.new|clone\(|\.to\(|self\.)")
 _SETS_OWN = re.compile(r"self\.[\w.]+[ \t]*=(?!=)")
@@ -52,7 +53,7 @@ def _stores(text: str) -> bool:
 
 
 def _stores_on_self(sketch: Sketch) -> bool:
-    text = sketch.raw
+    text = _COUNTS.sub("", sketch.raw)
     return "self." in text and bool(_ADDS_TO_SELF.search(text) or (_SETS_OWN.search(text) and _folds(text, "self.")))
 
 
@@ -92,9 +93,15 @@ def _is_hook(sketch: Sketch) -> bool:
 
 def may_carry_state(sketch: Sketch) -> bool:
     if _takes_gradients(sketch):
-        return has_loop(sketch) or "self." in sketch.text
-    is_stateful = sketch.name == "forward"
-    return is_stateful and any(sketch.raw.count(name) > 1 for name in _SETS_SELF.findall(sketch.raw))
+        return has_loop(sketch) or any(map(_renews_own_state, (sketch, *sketch.helpers(sketch.calls))))
+    return sketch.name == "forward" and _renews_own_state(sketch)
+
+
+def _renews_own_state(sketch: Sketch) -> bool:
+    """Whether it both reads and sets an attribute, other than a cache."""
+    text = sketch.raw
+    assigned = re.findall(r"self\.\w+", " ".join(_TARGETS.findall(text))) if "self." in text else ()
+    return any(text.count(name) > assigned.count(name) and "cache" not in name for name in assigned)
 
 
 def may_infer(sketch: Sketch) -> bool:
@@ -139,11 +146,17 @@ def may_repeat(sketch: Sketch) -> bool:
     if not (sketch.name == "forward" or sketch.has("loss", "stack(", "cat(")):
         return False
     layers = [each.rpartition(".")[2] for each in sketch.possible_modules(calls)]
-    has_model = any(not names.is_loss(name) and not names.is_operation(name) for name in layers)
+    has_model = any(
+        not names.is_loss(name) and (not names.is_operation(name) or _is_stack(sketch, name)) for name in layers
+    )
     in_helper = sketch.name == "forward" or sketch.has("loss")
     return (
         has_model or (in_helper and any(each.possible_modules(each.calls) for each in sketch.helpers(calls)))
     ) and _stores(text)
+
+
+def _is_stack(sketch: Sketch, name: str) -> bool:
+    return f"{name} = nn.Sequential(" in sketch.file.file.text
 
 
 def feeds_itself(sketch: Sketch, functions: frozenset[str]) -> bool:
@@ -154,7 +167,14 @@ def feeds_itself(sketch: Sketch, functions: frozenset[str]) -> bool:
     pattern = (
         rf"([\w.]+)[ \t]*=[^=;:]*?\b(?:{'|'.join(functions)})\(\s*[\[(](?:[^\n]*\n){{0,3}}?[^\n]*?(?<![\w.])\1\s*[,\])]"
     )
-    return bool(re.search(pattern, text))
+    is_one_loop = len(re.findall(r"\b(?:for|while)\b", text)) == 1
+    return any(not (is_one_loop and _is_read_elsewhere(name, text)) for name in re.findall(pattern, text))
+
+
+def _is_read_elsewhere(name: str, loop: str) -> bool:
+    """Whether a whole line without a concatenation passes the tensor to a call."""
+    passes = re.compile(rf"^[ \t]*[\w., ]+ = [\w.\[\]]+\((?:[\w.]+, )*{re.escape(name)}[,).].*", re.MULTILINE)
+    return any("cat" not in line and "stack" not in line for line in passes.findall(loop))
 
 
 def writes_in_nested_loops(sketch: Sketch) -> bool:
