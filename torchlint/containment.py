@@ -36,6 +36,11 @@ def gc_paused() -> Iterator[None]:
             gc.enable()
 
 
+def collect_seldom() -> None:
+    """For a host's process, where the collector has to stay on. At its usual pace it would rescan our trees all day."""
+    gc.set_threshold(max(gc.get_threshold()[0], 200_000), 100, 100)
+
+
 @contextmanager
 def contained(path: Path | None) -> Iterator[None]:
     """Turn any crash into an `InternalError`, and pause gc."""

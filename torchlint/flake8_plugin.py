@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchlint.config import ConfigError, Configs
-from torchlint.containment import InternalError, contained
+from torchlint.containment import InternalError, collect_seldom, contained
 from torchlint.linter import lint
 from torchlint.report.text import printable
 from torchlint.source.loading import unsaved
@@ -22,6 +22,7 @@ _NOT_CHECKED = "TL000"
 
 @functools.cache
 def _shared() -> tuple[Configs, Workspace]:
+    collect_seldom()
     return Configs(), Workspace()
 
 

@@ -103,6 +103,12 @@ class Program:
             self._contexts[key] = found
         return self._contexts[key]
 
+    def direct(self, code: Code) -> Iterator[Context]:
+        """Its contexts in its own callers, each walked only when it is asked for, to end a search early."""
+        for everywhere in (False, True) if code.parent is None and not code.is_top_level else ():
+            for caller in self._callers(code, everywhere, _MAX_CALLERS[-1]).codes:
+                yield from self._in_caller(self.own(caller), code)
+
     def _from_callers(self, code: Code, everywhere: bool, depth: int) -> list[Context]:
         mentions = self._callers(code, everywhere, _MAX_CALLERS[depth])
         found: list[Context] = []

@@ -13,7 +13,7 @@ from pygls.uris import to_fs_path
 
 from torchlint import __version__
 from torchlint.config import ConfigError, Configs
-from torchlint.containment import contained
+from torchlint.containment import collect_seldom, contained
 from torchlint.discovery import is_excluded
 from torchlint.lsp.buffer import FIX_ALL, Buffer
 from torchlint.source.errors import FileError
@@ -90,6 +90,7 @@ def _is_wanted(kind: str, kinds: Sequence[str] | None) -> bool:
 
 
 def create_server() -> Server:
+    collect_seldom()
     server = Server()
 
     @server.feature(types.TEXT_DOCUMENT_DID_OPEN)

@@ -21,6 +21,7 @@ _CHAINING_WORDS = frozenset({"and", "or", "not", "if", "for", "lambda", "await"}
 _FORMATTED = re.compile(r"(?i)r?[ft]r?[\"']+")
 _FIELD = re.compile(r"\{[^{}]{200,}\}")
 _BRANCH = re.compile(r"^([ \t\f]*)(if|elif)\b", re.MULTILINE)
+_DOCSTRING = re.compile(r'\s*r?"""[^"]*(?:"(?!"")[^"]*)*"""\s*')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{"))
 
 
@@ -80,7 +81,7 @@ def _long_statements(text: str, tree: ast.Module) -> Iterator[tuple[int, int]]:
 
 def _may_be_too_deep(piece: str) -> bool:
     if len(piece) > MAX_CHAIN:
-        return True
+        return not _DOCSTRING.fullmatch(piece)
     return len(piece.encode("ascii", "ignore").translate(None, _NOT_BRACKETS)) > MAX_BRACKETS
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from torchlint.source.document import Document, Unparsed
 from torchlint.source.encoding import Decoded, decode
 from torchlint.source.errors import ParseError
-from torchlint.source.notebook import Notebook
 from torchlint.source.positions import Span
 from torchlint.source.script import Script
 
@@ -16,6 +15,8 @@ def load(data: bytes, path: Path | None) -> Document:
     """Never fails on bad input: what cannot be linted is in the document's `unparsed`."""
     try:
         if path is not None and path.suffix.lower() == ".ipynb":
+            from torchlint.source.notebook import Notebook  # Imported late: most runs have none.
+
             return Notebook(decode(data, "utf-8"))
         return Script(decode(data))
     except ParseError as error:

@@ -131,11 +131,27 @@ def _wasted(unit: Unit) -> list[Waste]:
         return []
     nearby = [site for context in unit.nearby for site in sites(context).values()]
     nodes = dict.fromkeys(site.node for site in nearby if _is_suspect(unit, site) and not _is_offered(unit, site))
-    if not nodes:
+    returned = [site for site in nearby if site.node in nodes and site.is_returned]
+    if not nodes or ({site.node for site in returned} == set(nodes) and _serves_a_model(unit, returned)):
         return []
     everywhere = [sites(context) for context in unit.everywhere]
     verdicts = (_judge(unit, _at(node, alone), _at(node, everywhere)) for node in nodes)
     return [waste for waste in verdicts if waste is not None and not _is_reported_inside(unit, waste.site)]
+
+
+def _serves_a_model(unit: Unit, returned: list[Site]) -> bool:
+    """Whether some `forward` returns what these sites make, which spares the search for all the other callers."""
+    if any(_is_evaluation_loop(unit, site) for site in returned):
+        return False
+    nodes = {site.node for site in returned}
+    for context in unit.units.program.direct(unit.code):
+        if (context.via.context if context.via else context).trace.root.code.name == "forward":
+            nodes -= {
+                node for node, site in sites(context).items() if unit.needs.of(context, site.fate) > Need.POSSIBLE
+            }
+        if not nodes:
+            return True
+    return False
 
 
 def _is_offered(unit: Unit, site: Site) -> bool:

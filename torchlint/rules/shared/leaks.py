@@ -109,7 +109,7 @@ def _is_from_caller(context: Context, store: Store) -> bool:
     if is_hook or (context.frame.is_speculative and "register_forward" in code.outermost.text):
         return any(source.has(Mark.ARGUMENT) for source in sources)
     calls = [source.call for source in sources if type(source) is Data and source.call is not None]
-    return any(call.module.has(Mark.ARGUMENT) and len(call.loops) > 1 for call in calls)
+    return any(call.module.has(Mark.ARGUMENT) and len(call.loops) > 1 and call.grad is not Grad.OFF for call in calls)
 
 
 def _leaks(context: Context) -> list[Leak]:

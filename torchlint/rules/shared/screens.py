@@ -63,15 +63,25 @@ def _takes_gradients(sketch: Sketch) -> bool:
     return may_be_one and (sketch.has(*_BACKWARD_OR_HOOK) or sketch.calls_any(training))
 
 
+def _runs_steps(sketch: Sketch) -> bool:
+    """Whether steps can leave something behind here. A `main` that only calls `train` once is not such a place."""
+    if not _takes_gradients(sketch):
+        return False
+    if sketch.has(*_BACKWARD_OR_HOOK, "loss", "global ") or _stores_on_self(sketch):
+        return True
+    called = {callee.rpartition(".")[2] for callee in sketch.repeated_calls}
+    return not called.isdisjoint(sketch.file.having(*_BACKWARD_OR_HOOK)) or sketch.runs_model(sketch.repeated_calls)
+
+
 def may_store(sketch: Sketch) -> bool:
-    if _takes_gradients(sketch):
+    if _runs_steps(sketch):
         return has_loop(sketch) or _stores(sketch.text) or any(map(_stores_on_self, sketch.helpers(sketch.calls)))
     if "register_forward" in sketch.file.file.text and _is_hook(sketch):
         return _stores(sketch.text)
     if sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.raw):
         return False
     if sketch.name == "forward" or "def forward" in sketch.raw:
-        return _stores_on_self(sketch) or any(map(_stores_on_self, sketch.helpers(sketch.calls)))
+        return any(map(_stores_on_self, (sketch, *sketch.helpers(sketch.calls))))
     if sketch.has("loss", *_STEPS) and has_loop(sketch) and _may_train(sketch) and _stores(sketch.repeated):
         return True
     return _stores_on_self(sketch) and (sketch.has("loss") or sketch.runs_model(sketch.calls))
@@ -92,7 +102,7 @@ def _is_hook(sketch: Sketch) -> bool:
 
 
 def may_carry_state(sketch: Sketch) -> bool:
-    if _takes_gradients(sketch):
+    if _runs_steps(sketch):
         return has_loop(sketch) or any(map(_renews_own_state, (sketch, *sketch.helpers(sketch.calls))))
     return sketch.name == "forward" and _renews_own_state(sketch)
 
@@ -137,7 +147,7 @@ def _has_held_out_loop(sketch: Sketch) -> bool:
 def may_repeat(sketch: Sketch) -> bool:
     if sketch.name == "__init__" or not has_loop(sketch) or _SWITCHED_OFF.match(sketch.raw):
         return False
-    text, is_training = sketch.repeated, _takes_gradients(sketch)
+    text, is_training = sketch.repeated, _runs_steps(sketch)
     # The module of one iteration is not that of the next.
     targets = set(re.findall(r"\w+", " ".join(re.findall(r"for\b(.*?)\bin\b", text))))
     calls = sketch.repeated_calls - {*targets, "]"}
