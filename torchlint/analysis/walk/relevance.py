@@ -30,6 +30,10 @@ def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
     given, frame = arguments.values, walker.frame
     if frame.is_setup:
         return _matters_in_setup(walker, code, given)
+    root = walker.trace.root.code
+    is_distant = root.name == "forward" and code.file is not root.file and len(code.text) > _SHORT_FUNCTION
+    if is_distant and not _has(code, ("grad", "backward")):
+        return False  # Other files compute for a `forward`, and seldom keep anything.
     if (function.receiver is not None and function.receiver.suspect) or any(value.suspect for value in given):
         return True
     if _trains(walker) and any(getattr(value, "computed", False) for value in given):

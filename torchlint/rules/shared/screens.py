@@ -32,6 +32,7 @@ _TO_NUMBERS = (
 )
 _MODEL_ARGUMENT = re.compile(r"[=(,] ?\w*(?:model|net)[,)](?!\s*(?:->|:))")
 _ITERABLE = re.compile(r"for .* in (.*)")
+_PICKED = re.compile(r"(\w+) = self\.\w+\[\w+\]\n")
 _SERVERS = frameworks.SERVER_PACKAGES | {"gradio"}
 _SWITCHED_OFF = re.compile(r"[ \t]*(?:@.*\n[ \t]*)*@(?:\w+\.)?(?:no_grad|inference_mode)\b")
 
@@ -150,7 +151,8 @@ def may_repeat(sketch: Sketch) -> bool:
     text, is_training = sketch.repeated, _runs_steps(sketch)
     # The module of one iteration is not that of the next.
     targets = set(re.findall(r"\w+", " ".join(re.findall(r"for\b(.*?)\bin\b", text))))
-    calls = sketch.repeated_calls - {*targets, "]"}
+    targets.update(_PICKED.findall(text))
+    calls = {each for each in sketch.repeated_calls if each.removesuffix(".forward") not in {*targets, "]", ""}}
     if is_training or sketch.runs_model(calls):
         return _stores(text)
     if not (sketch.name == "forward" or sketch.has("loss", "stack(", "cat(")):
