@@ -182,3 +182,22 @@ def test_a_models_sampler_is_reported_where_another_file_evaluates_it(tmp_path):
             return [sampler.sample(noise).detach() for noise in noises]  # expect: TL401
     """
     assert_project_marked(tmp_path, {"models.py": models, "scoring.py": scoring})
+
+
+def test_a_caller_whose_layer_is_not_known_still_counts(tmp_path):
+    sampling = """
+        import torch
+        from torch import nn
+
+        def sample_scores(table, ids):
+            return table(ids).sum(-1)
+
+        print(sample_scores(nn.Embedding(9, 4), torch.ones(3).long()).detach())
+    """
+    training = """
+        from sampling import sample_scores
+
+        def run(system, ids):
+            sample_scores(system.table, ids).sum().backward()
+    """
+    assert_project_marked(tmp_path, {"sampling.py": sampling, "training.py": training})

@@ -89,12 +89,11 @@ class Growth:
 
 
 def check(unit: Unit) -> Iterator[Finding]:
-    found = {
-        growth.store.node: growth
-        for context in unit.alone
-        for store in direct_facts(context, Store)
-        if (growth := _growth(context, store))
-    }
+    found: dict[tuple[cst.CSTNode | None, str | None], Growth] = {}
+    for context in unit.alone:
+        for store in direct_facts(context, Store):
+            if growth := _growth(context, store):
+                found.setdefault((growth.loops[0].node, syntax.dotted(store.target)), growth)
     for growth in found.values():
         name = quote(growth.store.target or growth.call)
         problem = f"{name} is copied whole by {quote(growth.call.func)} in each iteration"

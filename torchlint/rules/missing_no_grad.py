@@ -64,6 +64,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import libcst as cst
 
@@ -72,6 +73,7 @@ from torchlint.analysis.need import Need
 from torchlint.analysis.unit import Unit
 from torchlint.findings import Finding, Fix
 from torchlint.fixes import no_grad
+from torchlint.fixes.declined import Declined, attempt
 from torchlint.rules.shared import inference, screens
 from torchlint.rules.shared.inference import Waste
 from torchlint.rules.shared.wording import finding, quote
@@ -116,10 +118,11 @@ def _report(unit: Unit, wastes: list[Waste]) -> Finding:
     if obstacle := next((waste.obstacle for waste in wastes if waste.obstacle), ""):
         return finding(unit, "TL401", site.node, problem, f"{remedy} and compare the results: {obstacle}")
     alike = [waste for waste in wastes if _condition(waste) == condition]
-    return finding(unit, "TL401", site.node, problem, remedy, fix=_fix(unit, alike, condition))
+    fix, remedy = attempt(partial(_fix, unit, alike, condition), remedy)
+    return finding(unit, "TL401", site.node, problem, remedy, fix=fix)
 
 
-def _fix(unit: Unit, wastes: list[Waste], condition: str | None) -> Fix | None:
+def _fix(unit: Unit, wastes: list[Waste], condition: str | None) -> Fix:
     is_safe = all(waste.is_sure and waste.need is Need.NONE for waste in wastes)
     nodes = [waste.site.node for waste in wastes]
     for tolerated in (Need.NONE, Need.UNLIKELY) if is_safe else (Need.UNLIKELY, Need.LIKELY):
@@ -127,4 +130,4 @@ def _fix(unit: Unit, wastes: list[Waste], condition: str | None) -> Fix | None:
         if edits is not None:
             switch = f"torch.set_grad_enabled({condition})" if condition else "torch.no_grad()"
             return Fix(f"Add `{switch}`", tuple(edits), safe=is_safe and tolerated is Need.NONE)
-    return None
+    raise Declined("a block around it would also cover code that may need grad")

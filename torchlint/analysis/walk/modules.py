@@ -162,6 +162,8 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
             return frames.enter(walker, walker.new(Function(code, module.closure, module)), arguments, fact.node)
         if any(word in code.text for word in ("autograd", "backward(", "enable_grad")):
             walker.record(NeedsGradMode(), fact.node)
+        elif not code.decorator_names.isdisjoint({"no_grad", "inference_mode"}):
+            return walker.derive(arguments.values, Link.MAYBE)
     result = _output(walker, arguments.values, fact, Kind.UNKNOWN, Link.GUESS)
     if result.origin is not None:
         result.origin.is_guess = True

@@ -25,7 +25,7 @@ from torchlint.analysis.facts import (
     Store,
     Usage,
 )
-from torchlint.analysis.fates import Fate, backpropagated, fate_of
+from torchlint.analysis.fates import Fate, backpropagated, fate_of, with_entries
 from torchlint.analysis.graphs import Certainty
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
@@ -136,7 +136,19 @@ def _wasted(unit: Unit) -> list[Waste]:
         return []
     everywhere = [sites(context) for context in unit.everywhere]
     verdicts = (_judge(unit, _at(node, alone), _at(node, everywhere)) for node in nodes)
-    return [waste for waste in verdicts if waste is not None and not _is_reported_inside(unit, waste.site)]
+    found = [waste for waste in verdicts if waste is not None and not _is_needed_elsewhere(unit, waste, everywhere)]
+    return [waste for waste in found if not _is_reported_inside(unit, waste.site)]
+
+
+def _is_needed_elsewhere(unit: Unit, waste: Waste, tables: list[dict[cst.CSTNode, Site]]) -> bool:
+    """A caller whose model is not known makes no site, and may still train on the result."""
+    node = waste.site.node
+    enough = Need.CERTAIN if _is_evaluation_loop(unit, waste.site) else Need.LIKELY
+    return waste.flag is None and any(
+        unit.needs.of_values(context, with_entries(context.frame.values[node]), enough) >= enough
+        for context, table in zip(unit.everywhere, tables, strict=True)
+        if node not in table and node in context.frame.values
+    )
 
 
 def _serves_a_model(unit: Unit, returned: list[Site]) -> bool:
