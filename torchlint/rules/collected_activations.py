@@ -66,7 +66,8 @@ module is taken to change nothing but its buffers, and not to read those in trai
 
 - Loops that pass data from one iteration to the next: decoders, rollouts.
 - A walk over a `ModuleList`, a few views or scales, and a single layer or cell.
-- A list of unknown length that is never joined into one tensor, such as a feature pyramid.
+- A list of unknown length that is never joined into one tensor, such as a feature pyramid; or that a caller
+  out of sight passes in, unless it is named for frames, chunks, patches or the like.
 - Code that is already checkpointed, or runs with grad off.
 """
 

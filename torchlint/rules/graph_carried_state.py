@@ -172,6 +172,10 @@ def _spans_backward(context: Context, loop: Loop, state: Carried, is_lenient: bo
         return False
     reached = [backward for backward in each_time if state.head in _surely_upstream(backward.roots, is_lenient)]
     graph = [graphs.graph_of(value, loop.serial) for value in state.next]
+    # An attack runs the next step's forward at the end of this one, from a fresh input.
+    is_ahead = all(graph) and all(origin.serial > each_time[-1].serial for each in graph for origin in each.origins)
+    if is_ahead and not _is_recurrent(state):
+        return False
     return bool(reached) and (all(graph) or _is_unpacked_output(state, is_lenient))
 
 

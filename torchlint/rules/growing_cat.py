@@ -123,9 +123,14 @@ def _growth(context: Context, store: Store) -> Growth | None:
         if loop.frame is not context.frame or loop.node is None or _is_read(context, store, loop):
             break
         loops.insert(0, loop)
-    if not any(map(_is_long, loops)) or _generates(context, pieces, loops[-1]):
+    if not any(map(_is_long, loops)) or _pads(context, call, loops[-1]) or _generates(context, pieces, loops[-1]):
         return None
     return Growth(context, store, call, loops)
+
+
+def _pads(context: Context, call: cst.Call, loop: Loop) -> bool:
+    """`cat(..., dim=dim)` in a loop over the dimensions."""
+    return any(context.frame.values.get(arg.value) in loop.targets for arg in call.args[1:])
 
 
 def _generates(context: Context, pieces: cst.List | cst.Tuple, loop: Loop) -> bool:

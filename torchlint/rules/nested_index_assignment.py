@@ -104,18 +104,19 @@ class Writes:
 def check(unit: Unit) -> Iterator[Finding]:
     if not any(_may_have_graph(each) for context in unit.alone for each in _nested_writes(context)):
         return
-    seen: set[cst.CSTNode] = set()
+    seen: set[tuple[cst.CSTNode | None, str]] = set()
     for context in unit.everywhere:
         for writes in _nested_writes(context) if context.shows_waste else ():
             store = writes.store
-            if store.node in seen or not _is_tensor(store):
+            cause = (writes.loops[0].node, syntax.last_name(store.target or store.node))
+            if cause in seen or not _is_tensor(store):
                 continue
             graph = graphs.graph_of(store.stored)
             origins = [origin for origin in graph.origins if not _is_reported(unit, origin)]
             if _is_for_constants(store, origins) or _ends_without_backward(unit, context, store):
                 continue
             if origins or (not graph and _calls_own_module(context, store)):
-                seen.add(store.node)
+                seen.add(cause)
                 yield _report(unit, writes, graph.main if graph else None)
 
 

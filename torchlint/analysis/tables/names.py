@@ -71,6 +71,11 @@ is_few = _has_part(r"""
 """)
 _is_held_out = _has_part(r"val valid validation test eval dev")
 _is_batches = _has_part(r"\w*loader dl batches iter(ator)?")
+is_many = _has_part(r"""
+    frames? slices? patch(es)? chunks? windows? tiles? clips? segments? sentences? paragraphs? documents? docs? pages?
+    steps? timesteps? t time seq sequences? series batch(es)? samples? instances? items? bags? videos? volumes? graphs?
+    \w*loader dataset
+""")
 is_annotation = _has_part(r"\w*masks? labels? targets? gt truth")
 is_mask = _has_part(r"\w*mask")
 # Attributes of a module that are one layer, or none.

@@ -118,9 +118,9 @@ def _note_annotation(walker: Walker, value: Data, annotation: cst.BaseExpression
     if name.rpartition(".")[2] in _PLAIN_ANNOTATIONS:
         value.kind = Kind.PLAIN if value.operation == "argument" and name != "float" else value.kind
         return None
-    is_wanted = name.endswith(("Tensor", "Module")) or (name and value.operation == "argument")
+    is_wanted = name.endswith(("Tensor", "Parameter", "Module")) or (name and value.operation == "argument")
     target = walker.resolver.dotted(walker.frame.code.file, name) if is_wanted else None
-    if isinstance(target, str) and target.startswith("torch.") and target.endswith("Tensor"):
+    if isinstance(target, str) and target.startswith("torch.") and target.endswith(("Tensor", "Parameter", "Buffer")):
         value.kind = Kind.TENSOR if value.operation == "argument" else value.kind
     elif isinstance(target, str) and frameworks.is_module_class(target):
         value.mark(Mark.MODULE)

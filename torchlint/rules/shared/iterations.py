@@ -24,7 +24,7 @@ from torchlint.analysis.fates import Fate, fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.unit import Unit, direct_facts
-from torchlint.analysis.values import ANY_KEY, Container, Data, Grad, Instance, Layer, Link, Mark, Value
+from torchlint.analysis.values import ANY_KEY, Container, Data, Grad, Instance, Kind, Layer, Link, Mark, Value
 
 # Operations through which the gradient of a sum is the sum of the gradients.
 _LINEAR = frozenset(
@@ -123,7 +123,9 @@ def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetit
         is_deep = len(forwards) > 1 or any(_is_deep(context, forward) for forward in forwards)
         if is_deep and all(_is_repeated(context, forward, loops) for forward in forwards):
             found = Repetition(context, store, loops, forwards, fate)
-            if _reads_earlier_pass(found, sources) or not (is_lenient or _has_like_pieces(found)):
+            if _reads_earlier_pass(found, sources) or not (
+                is_lenient or (_has_like_pieces(found) and _may_be_many(found))
+            ):
                 continue
             if found.is_summed or not any(loops[0] in backward.loops for backward in fate.backwards):
                 yield found
@@ -155,6 +157,39 @@ def _has_like_pieces(found: Repetition) -> bool:
         if type(each) is Data and each.operation in _JOINS
         for source, _ in each.inputs
     )
+
+
+def _may_be_many(found: Repetition) -> bool:
+    """A list that a caller out of sight passes to a model is mostly a few views, unless its name says otherwise."""
+    return found.is_summed or any(_may_be_long(loop) for loop in found.loops)
+
+
+def _may_be_long(loop: Loop) -> bool:
+    iterable, node = loop.iterable, getattr(loop.node, "iter", None)
+    if iterable is None or node is None or loop.length or _is_over_slices(loop):
+        return True
+    if any(map(names.is_many, syntax.words(node) | syntax.words(loop.node.target))):  # type: ignore[union-attr]
+        return True
+    if type(node) is cst.Call and syntax.is_name(node.func, "range"):
+        indexed = (each for each in loop.frame.values if type(each) is cst.Subscript)
+        return len(node.args) == 3 or any(_is_slice_by(loop, each) for each in indexed)
+    given = (loop.frame.values.get(name) for name in syntax.variables(node))
+    return not any(type(each) is Data and each.kind is Kind.UNKNOWN and _is_from_outside(each) for each in given)
+
+
+def _is_slice_by(loop: Loop, node: cst.Subscript) -> bool:
+    key = loop.frame.values.get(node.slice[0])
+    return (
+        key is not None and not graphs.upstream([key], lambda *_: True).isdisjoint(loop.targets) and not _is_text(node)
+    )
+
+
+def _is_text(node: cst.Subscript) -> bool:
+    return any(isinstance(each, cst.BaseString) for each in syntax.walk(node.slice[0]))
+
+
+def _is_from_outside(value: Value) -> bool:
+    return any(each.has(Mark.ARGUMENT) for each in graphs.upstream([value], graphs.keeps_graph))
 
 
 def _is_open_list(value: Value) -> bool:
