@@ -168,7 +168,11 @@ class Program:
 
     def _callers(self, code: Code, everywhere: bool, limit: int) -> Mentions:
         if code.owner is not None and code.name in _CALLED_BY_CLASS:
-            return self.mentioning(code.owner.name, code, everywhere=False, limit=limit)
+            makers = self.mentioning(code.owner.name, code, everywhere=False, limit=limit)
+            own = [each for each in code.owner.all_methods if code.name == "__call__" and "self(" in each.text]
+            return replace(
+                makers, codes=[*makers.codes, *(each for each in own if each is not code and each.is_readable)]
+            )
         if code.name.startswith("__"):
             return Mentions([], is_complete=False)
         name = re.escape(code.name)

@@ -179,6 +179,9 @@ class Container(Value):
         # Its entries have been overwritten, so what it once held proves nothing.
         self.blurred = False
 
+    def key_of_field(self, name: str) -> object:
+        return self.names.index(name) if name in self.names else name
+
     @property
     def contents(self) -> list[Value]:
         return [value for cell in self.cells.values() for value in cell.values]

@@ -139,7 +139,9 @@ def _fix(unit: Unit, tensor: Value, removal: Edit) -> Fix | None:
     context = unit.alone[0]
     fed = _fed_by(context, tensor)
     message = "Remove `volatile`, and add `torch.no_grad()`"
-    if context.frame.grad is Grad.OFF or (fed and all(each.grad is Grad.OFF for site in fed for each in site.forwards)):
+    if context.frame.grad is Grad.OFF or (
+        fed and all(each.grad is not Grad.ON for site in fed for each in site.forwards)
+    ):
         return Fix("Remove `volatile`", (removal,), safe=False)
     if not fed or inference.obstacle(fed):
         return None

@@ -36,6 +36,8 @@ def is_model(name: str) -> bool:
     makers = ("get", "load", "build", "create", "make", "init", "train", "test", "save", "run", "eval", "evaluate")
     if len(found) > 1 and found[-1] == "generator":  # Mostly Python's kind: `batch_generator`.
         return False
+    if len(found) > 1 and found[-1] == "extractor" and not found[-2].startswith("feat"):
+        return False
     return bool(found) and bool(_model_word(found[-1])) and not (len(found) > 1 and found[0] in makers)
 
 
@@ -58,7 +60,7 @@ is_reporting = _has_part(r"""
     vis render imsave imwrite savefig dump dumps report format postfix description scalars? histogram figure image
     images assert\w* jsonify
 """)
-is_freezing = _has_part(r"freeze frozen")
+is_freezing = re.compile(r"(?i)(?<!un)(?:freeze|frozen)|(?:requires?|toggle|disable|stop)_?grad").search
 # Arguments of a `forward` that seldom carry a graph.
 is_constant_input = _has_part(r"""
     \w*masks? labels? targets? y gt truth ids? idx index(es)? indices lengths? lens? sizes? shape step epoch batch

@@ -51,7 +51,7 @@ def get(walker: Walker, owner: Value, name: str, node: cst.CSTNode) -> Value:
     if type(owner) is Choice:
         return picked(walker, owner, [get(walker, option, name, node) for option in owner.options])
     if type(owner) is Container:
-        return containers.get(walker, owner, owner.names.index(name) if name in owner.names else name)
+        return containers.get(walker, owner, owner.key_of_field(name))
     if type(owner) is Class and (method := walker.resolver.lineage(owner.definition).method(name)):
         receiver = owner if "classmethod" in method.decorator_names else None
         return walker.new(Function(method, owner.closure, receiver))
@@ -279,7 +279,7 @@ def assign(walker: Walker, owner: Value, name: str, value: Value, node: cst.CSTN
     elif type(owner) is Instance:
         _assign_on_instance(walker, owner, name, value)
     elif type(owner) is Container:
-        containers.put(walker, owner, name, value)
+        containers.put(walker, owner, owner.key_of_field(name), value)
     else:
         if type(owner) is Data and name == "loss":
             owner.witness = None

@@ -13,6 +13,7 @@ from torchlint.analysis.values import (
     Arguments,
     Choice,
     Class,
+    Constant,
     Container,
     Foreign,
     Function,
@@ -143,6 +144,8 @@ def _construct(walker: Walker, cls: Class, arguments: Arguments, node: cst.CSTNo
         return record
     instance = walker.new(Instance(lineage, cls.closure))
     instance.made_with = arguments
+    if lineage.is_module and _asks_to_freeze(arguments):
+        instance.mark(Mark.FROZEN)
     if init is None:
         for position, name in enumerate(fields):
             if (value := arguments.get(position, name)) is not None:
@@ -160,6 +163,11 @@ def _construct(walker: Walker, cls: Class, arguments: Arguments, node: cst.CSTNo
     else:
         call(walker, walker.new(Function(init, cls.closure, instance)), arguments, node)
     return instance
+
+
+def _asks_to_freeze(arguments: Arguments) -> bool:
+    flags = {name: value.value for name, value in arguments.keywords.items() if type(value) is Constant}
+    return flags.get("requires_grad") is False or flags.get("trainable") is False or flags.get("freeze") is True
 
 
 def _works_at_once(init: Code, arguments: Arguments) -> bool:

@@ -356,7 +356,7 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
     if is_seen_to:
         # Some caller sees to the grad mode, so only a caller that surely does not is worth a finding.
         showing = [site for site in showing if _is_sure_caller(site.context)]
-    if not showing or _is_callback(unit, showing):
+    if not showing or _is_callback(unit, showing) or all(map(_may_feed_blind_backward, showing)):
         return None
     tolerated = _tolerated(unit, showing[0])
     need = max(_need(unit, site, Need(tolerated + 1)) for site in everywhere)
@@ -433,6 +433,15 @@ def _runs_without_graph(site: Site) -> bool:
         for value in site.fate.reached
         for use in value.uses
     )
+
+
+def _may_feed_blind_backward(site: Site) -> bool:
+    """In a training step whose loss comes from nowhere in sight, this is probably where it comes from."""
+    forward = site.forwards[0]
+    is_same_step = any(
+        each.loops == forward.loops and each.serial > forward.serial for each in facts(site.context, Backward)
+    )
+    return is_same_step and not forward.in_eval and _has_blind_backward(site)
 
 
 def _has_blind_backward(site: Site) -> bool:
