@@ -80,7 +80,7 @@ from torchlint.analysis.facts import Storing, Usage
 from torchlint.analysis.unit import Unit
 from torchlint.findings import Finding, Fix
 from torchlint.fixes.declined import attempt
-from torchlint.rules.shared import inference, iterations, screens
+from torchlint.rules.shared import evidence, inference, iterations, screens
 from torchlint.rules.shared.iterations import Repetition
 from torchlint.rules.shared.wording import finding, quote
 
@@ -114,4 +114,4 @@ def _is_for_training(unit: Unit, repetition: Repetition) -> bool:
     if unit.code.name == "forward":
         return Usage.CONSUMED not in fate or repetition.context.frame in fate.returned_from
     is_unfinished = not fate.usages - {Usage.PASSED} and len(fate.reached) > 1
-    return is_unfinished and inference.looks_like_training(unit, repetition.context)
+    return is_unfinished and evidence.looks_like_training(unit, repetition.context)

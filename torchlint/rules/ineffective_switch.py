@@ -65,7 +65,7 @@ from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Choice, Container, Data, Grad, Instance, Kind, Layer, Link, Mark, Value
 from torchlint.findings import Edit, Finding, Fix
 from torchlint.fixes.editor import Editor
-from torchlint.rules.shared import inference
+from torchlint.rules.shared import sites
 from torchlint.rules.shared.wording import finding, quote
 
 _MISSPELT = re.compile(r"_?requ?[ie]{1,2}re?[sd]?_?gr?a?r?d(?:s|ients?)?_?", re.IGNORECASE)
@@ -132,7 +132,7 @@ def _idle_switch(unit: Unit, context: Context, idle: IdleSwitch) -> Finding | No
                 Edit(body.start, body.end, body.replacement.partition("\n")[2]),
             ]
     is_blocked = any(regions.trains(unit, each, line) for each in unit.everywhere for line in _pieces(covered))
-    is_blocked = is_blocked or bool(inference.obstacle(list(inference.sites(context).values())))
+    is_blocked = is_blocked or bool(sites.obstacle(list(sites.sites_of(context).values())))
     fix = Fix("Enter the context manager", tuple(edits), safe=False) if edits and not is_blocked else None
     return finding(unit, "TL403", node, problem, remedy, fix=fix)
 

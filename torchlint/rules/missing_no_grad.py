@@ -74,7 +74,7 @@ from torchlint.analysis.unit import Unit
 from torchlint.findings import Finding, Fix
 from torchlint.fixes import no_grad
 from torchlint.fixes.declined import Declined, attempt
-from torchlint.rules.shared import inference, screens
+from torchlint.rules.shared import inference, screens, sites
 from torchlint.rules.shared.inference import Waste
 from torchlint.rules.shared.wording import finding, quote
 
@@ -84,7 +84,7 @@ applies = screens.may_infer
 def check(unit: Unit) -> Iterator[Finding]:
     blocks: dict[cst.CSTNode, list[Waste]] = {}
     for waste in inference.wasted(unit):
-        if not inference.has_failed_switch(unit, waste.site):
+        if not sites.has_failed_switch(unit, waste.site):
             blocks.setdefault(_block(unit, waste.site.node), []).append(waste)
     for wastes in blocks.values():
         wastes.sort(key=lambda waste: unit.code.piece.span(waste.site.node).start)

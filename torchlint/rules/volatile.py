@@ -59,7 +59,7 @@ from torchlint.analysis.values import Constant, Data, Foreign, Grad, Mark, Value
 from torchlint.findings import Edit, Finding, Fix
 from torchlint.fixes import no_grad
 from torchlint.fixes.editor import Editor
-from torchlint.rules.shared import inference
+from torchlint.rules.shared import sites
 from torchlint.rules.shared.wording import finding, quote
 
 APPLIES_TO_TESTS = True
@@ -91,10 +91,10 @@ def check(unit: Unit) -> Iterator[Finding]:
             yield finding(unit, "TL402", node, problem, remedy, fix=fix)
 
 
-def _fed_by(context: Context, tensor: Value) -> list[inference.Site]:
+def _fed_by(context: Context, tensor: Value) -> list[sites.Site]:
     return [
         site
-        for site in inference.sites(context).values()
+        for site in sites.sites_of(context).values()
         if tensor in graphs.upstream((value for each in site.forwards for value in each.inputs), lambda *_: True)
     ]
 
@@ -131,7 +131,7 @@ def _flags(editor: Editor, context: Context) -> Iterator[tuple[cst.CSTNode, cst.
 def _is_tensor(context: Context, value: Data) -> bool:
     if not context.frame.code.file.uses_torch:
         return False
-    is_fed = any(value in forward.inputs for site in inference.sites(context).values() for forward in site.forwards)
+    is_fed = any(value in forward.inputs for site in sites.sites_of(context).values() for forward in site.forwards)
     return graphs.is_tensor(value) or value.has(Mark.TENSOR) or is_fed or bool(graphs.graph_of(value))
 
 
@@ -143,7 +143,7 @@ def _fix(unit: Unit, tensor: Value, removal: Edit) -> Fix | None:
         fed and all(each.grad is not Grad.ON for site in fed for each in site.forwards)
     ):
         return Fix("Remove `volatile`", (removal,), safe=False)
-    if not fed or inference.obstacle(fed):
+    if not fed or sites.obstacle(fed):
         return None
     edits = no_grad.around(unit, [site.node for site in fed], Need.LIKELY)
     if edits is None:

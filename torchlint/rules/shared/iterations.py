@@ -8,23 +8,14 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import (
-    FEW_ITERATIONS,
-    Backward,
-    Forward,
-    Loop,
-    Origin,
-    Store,
-    Storing,
-    Usage,
-    common_loops,
-)
+from torchlint.analysis import graphs
+from torchlint.analysis.facts import Backward, Forward, Loop, Origin, Store, Storing, Usage, common_loops
 from torchlint.analysis.fates import Fate, fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.unit import Unit, direct_facts
-from torchlint.analysis.values import ANY_KEY, Container, Data, Grad, Instance, Kind, Layer, Link, Mark, Value
+from torchlint.analysis.values import ANY_KEY, Container, Data, Grad, Instance, Layer, Link, Mark, Value
+from torchlint.rules.shared.loop_sizes import is_many, is_over_slices, may_be_long
 
 # Operations through which the gradient of a sum is the sum of the gradients.
 _LINEAR = frozenset(
@@ -32,7 +23,6 @@ _LINEAR = frozenset(
     | {"", "join", "carried", "cell", "entry", "reshape", "flatten", "cuda", "clone"}
 )
 _JOINS = torch_api.CONCATENATIONS | {"stack", "sum", "helper"}
-_SLICING = frozenset({"size", "shape", "unbind", "split", "chunk"})
 _SUBMODULE_CALL = re.compile(r"self\.(\w+)\(")
 
 
@@ -111,7 +101,7 @@ def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetit
         fate = fate_of(graphs.leaves(store.stored))
         # A loop with its own backward is the training loop, unless that backward runs only now and then.
         loops = tuple(loop for loop in loops if not _steps_each_time(context, store, loop))
-        if not loops or not _is_many(loops, is_lenient):
+        if not loops or not is_many(loops, is_lenient):
             continue
         sources = graphs.upstream([store.stored], graphs.keeps_graph_since(loops[0].serial))
         forwards = [
@@ -149,7 +139,7 @@ def _has_like_pieces(found: Repetition) -> bool:
     holder, fate = found.store.holder, found.fate
     is_one_tensor = found.store.how is Storing.ACCUMULATE or graphs.is_tensor(holder)
     is_unfinished = not fate.usages - {Usage.PASSED}
-    if is_one_tensor or is_unfinished or any(loop.length or _is_over_slices(loop) for loop in found.loops):
+    if is_one_tensor or is_unfinished or any(loop.length or is_over_slices(loop) for loop in found.loops):
         return True
     return any(
         source in fate.reached and (source is holder or _is_open_list(source) or each.operation == "sum")
@@ -161,44 +151,11 @@ def _has_like_pieces(found: Repetition) -> bool:
 
 def _may_be_many(found: Repetition) -> bool:
     """A list that a caller out of sight passes to a model is mostly a few views, unless its name says otherwise."""
-    return found.is_summed or any(_may_be_long(loop) for loop in found.loops)
-
-
-def _may_be_long(loop: Loop) -> bool:
-    iterable, node = loop.iterable, getattr(loop.node, "iter", None)
-    if iterable is None or node is None or loop.length or _is_over_slices(loop):
-        return True
-    if any(map(names.is_many, syntax.words(node) | syntax.words(loop.node.target))):  # type: ignore[union-attr]
-        return True
-    if type(node) is cst.Call and syntax.is_name(node.func, "range"):
-        indexed = (each for each in loop.frame.values if type(each) is cst.Subscript)
-        return len(node.args) == 3 or any(_is_slice_by(loop, each) for each in indexed)
-    given = (loop.frame.values.get(name) for name in syntax.variables(node))
-    return not any(type(each) is Data and each.kind is Kind.UNKNOWN and _is_from_outside(each) for each in given)
-
-
-def _is_slice_by(loop: Loop, node: cst.Subscript) -> bool:
-    key = loop.frame.values.get(node.slice[0])
-    return (
-        key is not None and not graphs.upstream([key], lambda *_: True).isdisjoint(loop.targets) and not _is_text(node)
-    )
-
-
-def _is_text(node: cst.Subscript) -> bool:
-    return any(isinstance(each, cst.BaseString) for each in syntax.walk(node.slice[0]))
-
-
-def _is_from_outside(value: Value) -> bool:
-    return any(each.has(Mark.ARGUMENT) for each in graphs.upstream([value], graphs.keeps_graph))
+    return found.is_summed or any(may_be_long(loop) for loop in found.loops)
 
 
 def _is_open_list(value: Value) -> bool:
     return type(value) is Container and ANY_KEY in value.cells and bool(value.cells[ANY_KEY].values)
-
-
-def _is_over_slices(loop: Loop) -> bool:
-    iterable = getattr(loop.node, "iter", None)
-    return iterable is not None and not syntax.words(iterable).isdisjoint(_SLICING)
 
 
 def _is_tensor_table(store: Store, loops: tuple[Loop, ...]) -> bool:
@@ -214,30 +171,6 @@ def _steps_each_time(context: Context, store: Store, loop: Loop) -> bool:
         not (is_innermost and backward in reached and len(backward.guards) > len(store.guards))
         for backward in backwards
     )
-
-
-def _is_many(loops: tuple[Loop, ...], is_lenient: bool) -> bool:
-    count = 1
-    for loop in loops:
-        iterable = loop.iterable
-        is_given = is_lenient and iterable is not None and any(each.has(Mark.ARGUMENT) for each in iterable.ancestry())
-        is_dict = iterable is not None and iterable.has(Mark.ENTRIES) and loop.length is None and not is_given
-        if is_dict or (iterable is not None and iterable.has(Mark.MODULE)):
-            continue
-        if loop.length is None and (is_given or not _is_named_for_few(loop)):
-            return True
-        count *= loop.length or 1
-    return count > FEW_ITERATIONS
-
-
-def _is_named_for_few(loop: Loop) -> bool:
-    """Views, scales and heads come in twos and threes."""
-    iterable = getattr(loop.node, "iter", None)
-    if iterable is None:
-        return False
-    words = syntax.words(iterable)
-    is_counted = "range" in words and "len" not in words and loop.frame.code.name != "forward"
-    return not _is_over_slices(loop) and not is_counted and any(map(names.is_few, words))
 
 
 def _feeds(context: Context, forward: Forward, sources: set[Value]) -> bool:

@@ -1,0 +1,157 @@
+"""What shows that a call is inference, and not training that is unfinished or out of sight."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from torchlint.analysis import graphs, syntax
+from torchlint.analysis.facts import Backward, Guard, Loop, ModeChange, OptimizerCall, Store, Usage
+from torchlint.analysis.graphs import Certainty
+from torchlint.analysis.need import Need, local_need
+from torchlint.analysis.program import Context
+from torchlint.analysis.tables import names
+from torchlint.analysis.unit import Unit, direct_facts, facts
+from torchlint.analysis.values import Instance, Layer, Mark
+from torchlint.rules.shared.sites import Site, calls_eval
+
+
+def is_suspect(unit: Unit, site: Site) -> bool:
+    """What can be told without looking at other files."""
+    if not site.builds:
+        return False
+    if site.is_trained:
+        return training_flag(site) is not None
+    if local_need(site.fate) > tolerated_need(unit, site) or (
+        site.is_returned and not has_own_evidence(unit, site.context)
+    ):
+        return False
+    return _shows_inference(unit, site)
+
+
+def tolerated_need(unit: Unit, site: Site) -> Need:
+    """A function that is named for evaluation, and sets eval mode, hands its outputs to metrics and not to training."""
+    context = site.context
+    sets_eval = any(change.training is False for change in facts(context, ModeChange))
+    is_declared = _is_named_for_inference(unit) and sets_eval and any(each.in_eval for each in site.forwards)
+    trains = bool(facts(context, Backward)) or bool(facts(context, OptimizerCall))
+    return Need.POSSIBLE if is_declared and not trains else Need.UNLIKELY
+
+
+def has_own_evidence(unit: Unit, context: Context) -> bool:
+    return _is_named_for_inference(unit) or calls_eval(context) or any(held_out_loops(context))
+
+
+def held_out_loops(context: Context) -> Iterator[Loop]:
+    for loop in context.trace.loops:
+        is_own = loop.frame is context.frame and type(loop.node) is cst.For
+        if is_own and any(map(names.is_held_out_data, syntax.words(loop.node.iter))):  # type: ignore[union-attr]
+            yield loop
+
+
+def _is_named_for_inference(unit: Unit) -> bool:
+    name = unit.code.name
+    return (names.is_inference(name) and not names.is_training(name)) or unit.code.is_handler
+
+
+def _shows_inference(unit: Unit, site: Site) -> bool:
+    fate, context = site.fate, site.context
+    in_eval = any(forward.in_eval for forward in site.forwards)
+    is_used = not fate.usages.isdisjoint({Usage.CONSUMED, Usage.SHOWN, Usage.PASSED, Usage.KEPT}) or site.is_returned
+    is_used = is_used or (in_eval and (Usage.ESCAPED in fate or _is_collected(site)))
+    if not is_used or (not in_eval and (_is_half_written(unit, site) or _is_smoke_test(unit, site))):
+        return False
+    is_evaluation = not unit.code.is_top_level and has_own_evidence(unit, context)
+    if not site.is_direct and not is_evaluation and not _comes_back(site):
+        return False  # It all happens in the callee, so that is the place to say so, if anywhere.
+    if in_eval or _is_named_for_inference(unit):
+        return True
+    if not facts(context, Backward) and any(loop in site.forwards[0].loops for loop in held_out_loops(context)):
+        return True
+    if not fate.ends_as_numbers or Usage.PASSED in fate or context.frame.code.name == "__init__":
+        return False
+    # The only evidence is that the results end as numbers, so the graph has to be worth the line.
+    forwards = [origin.forward for origin in site.builds if origin.forward is not None]
+    is_named = any(graphs.is_module(each) is Certainty.SURE or names.is_model(each.name) for each in site.forwards)
+    is_recurrent = any(each.module.name.endswith("Cell") for each in forwards if type(each.module) is Layer)
+    return is_named and (len(forwards) > 1 or is_recurrent or not all(map(graphs.is_single_layer, forwards)))
+
+
+def _is_collected(site: Site) -> bool:
+    return any(
+        len(store.since) < len(store.loops) > 1 and store.stored in site.fate.reached
+        for store in direct_facts(site.context, Store)
+    )
+
+
+def _comes_back(site: Site) -> bool:
+    return any(frame.caller is site.context.frame for frame in site.fate.returned_from)
+
+
+def _is_smoke_test(unit: Unit, site: Site) -> bool:
+    """A model's own file tries it out under `__main__`, untrained."""
+    file, module = unit.code.file, site.forwards[0].module
+    is_own_model = type(module) is Instance and module.lineage.classes[0].file is file
+    is_guarded = any("__name__" in syntax.words(guard.test, (cst.IndentedBlock,)) for guard in site.forwards[0].guards)
+    is_trained = "backward(" in file.text or re.search(r"load_state_dict|\.load\(|from_pretrained", file.top.text)
+    return is_own_model and is_guarded and not is_trained
+
+
+def _is_half_written(unit: Unit, site: Site) -> bool:
+    """A training loop whose backward is not there yet."""
+    context = site.context
+    if facts(context, Backward):
+        return _is_dropped_loss(site)
+    is_optimised = any(forward.module.has(Mark.OPTIMIZED) for forward in site.forwards)
+    is_untrained = is_optimised and "backward" not in unit.code.file.text and not _is_named_for_inference(unit)
+    return bool(facts(context, OptimizerCall)) or names.is_training(unit.code.name) or is_untrained
+
+
+def _is_dropped_loss(site: Site) -> bool:
+    """A loss that is computed ahead of the optimizer's step and left out of the backward was meant to be in it."""
+    forward, values = site.forwards[0], site.context.frame.values
+    steps = (call for call in facts(site.context, OptimizerCall) if call.name == "step")
+    if not any(step.serial > forward.serial and step.loops == forward.loops for step in steps):
+        return False
+    return any(
+        type(node) is cst.Assign
+        and names.is_loss(syntax.last_name(node.targets[0].target))
+        and values.get(node.value) in site.fate.reached
+        for node in site.context.frame.extents
+    )
+
+
+def training_flag(site: Site) -> Guard | None:
+    """The condition under which a function that also evaluates is training."""
+    context, forward = site.context, site.forwards[0]
+    is_conditional = any(len(each.guards) > len(context.frame.guards) for each in context.trace.all(Backward))
+    if not is_conditional or not direct_facts(context, ModeChange) or site.is_returned or not site.fate.backwards:
+        return None
+    for guard in site.fate.backwards[0].guards[len(context.frame.guards) :]:
+        guards_all = all(any(_same(guard, other) for other in each.guards) for each in site.fate.backwards)
+        if guards_all and not any(syntax.same(guard.test, other.test) for other in forward.guards):
+            for change in direct_facts(context, ModeChange):
+                is_passed = change.flag is not None and guard.holds and syntax.same(change.flag, guard.test)
+                is_opposite = any(_same(Guard(guard.test, not guard.holds), other) for other in change.guards)
+                if change.serial < forward.serial and (is_passed or (change.training is False and is_opposite)):
+                    return guard
+    return None
+
+
+def _same(left: Guard, right: Guard) -> bool:
+    return left.holds == right.holds and syntax.same(left.test, right.test)
+
+
+def is_evaluation_loop(unit: Unit, site: Site) -> bool:
+    """Named for it, in eval mode, over batches: whoever calls this does not train on what it returns."""
+    in_loop = any(loop.frame is site.context.frame and loop.node for loop in site.forwards[0].loops)
+    return site.is_returned and in_loop and _is_named_for_inference(unit) and calls_eval(site.context)
+
+
+def looks_like_training(unit: Unit, context: Context) -> bool:
+    """For code that has no backward yet."""
+    loops = [loop.node for loop in context.trace.loops if loop.frame is context.frame]
+    words = {unit.code.name, *(word for node in loops if type(node) is cst.For for word in syntax.words(node.iter))}
+    return bool(facts(context, OptimizerCall)) or any(map(names.is_training, words))

@@ -1,0 +1,165 @@
+"""The calls in a function under which forward passes run, and what could make turning grad off there wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import libcst as cst
+
+from torchlint.analysis import graphs
+from torchlint.analysis.facts import (
+    Backward,
+    Forward,
+    Frame,
+    IdleSwitch,
+    ModeChange,
+    NeedsGradMode,
+    Origin,
+    Source,
+    Usage,
+)
+from torchlint.analysis.fates import Fate, backpropagated, fate_of
+from torchlint.analysis.program import Context
+from torchlint.analysis.tables import names
+from torchlint.analysis.unit import Unit, direct_facts, facts
+from torchlint.analysis.values import Data, Grad, Layer, Link, Mark, Value
+
+
+@dataclass
+class Site:
+    """A call in one activation, and the forward passes that ran under it."""
+
+    context: Context
+    node: cst.CSTNode
+    forwards: list[Forward]
+    extent: range
+
+    def __post_init__(self) -> None:
+        self.origins = self.context.trace.during(Origin, self.extent)
+        self.builds = [origin for origin in self.origins if origin.grad is Grad.ON and graphs.starts_graph(origin)]
+
+    @cached_property
+    def fate(self) -> Fate:
+        return fate_of(origin.value for origin in self.origins)
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether a backward goes through it. Unlike `fate`, this costs nothing for each further site."""
+        if "fate" in vars(self):
+            return bool(self.fate.backwards)
+        return any(origin.value in backpropagated(self.context.trace) for origin in self.origins)
+
+    def trust_module_state(self) -> None:
+        """An evaluation comes between training steps. What a model keeps on itself does not take its graph there."""
+        backwards, results = self.fate.backwards, [each.result for each in self.forwards if each.result]
+        if backwards and all(each.serial < self.context.frame.serial for each in backwards):
+            outward = fate_of(leaf for result in results for leaf in (result, *graphs.leaves(result)))
+            has_hooks = any(type(each) is Data and each.operation == "activation" for each in self.fate.reached)
+            if not outward.backwards and not has_hooks:
+                self.fate, outward.is_doubtful = outward, True
+
+    @property
+    def is_direct(self) -> bool:
+        return self.forwards[0].frame is self.context.frame
+
+    @property
+    def is_returned(self) -> bool:
+        return self.context.frame in self.fate.returned_from
+
+
+def sites_of(context: Context) -> dict[cst.CSTNode, Site]:
+    frame, found = context.frame, dict[cst.CSTNode, Site]()
+    for forward in facts(context, Forward):
+        is_outermost = forward.outer is None or forward.outer.serial < frame.serial
+        if not is_outermost or not graphs.is_module(forward):
+            continue
+        helper = next((inner for inner in forward.frame.stack() if inner.caller is frame), None)
+        node = forward.site_in(frame)
+        if type(node) is not cst.Call or (
+            helper and any(_is_handed_on(inner, frame) for inner in forward.frame.stack())
+        ):
+            continue
+        extent = helper.extent if helper else forward.extent
+        earlier = found.get(node)
+        if earlier is not None and (helper is None or extent != earlier.extent):
+            found[node] = Site(context, node, [*earlier.forwards, forward], range(earlier.extent.start, extent.stop))
+        elif earlier is not None:
+            earlier.forwards.append(forward)
+        else:
+            found[node] = Site(context, node, [forward], extent)
+    follows_training = any(each.serial < frame.serial for each in context.trace.all(Backward)[:1])
+    if follows_training and (calls_eval(context) or names.is_inference(frame.code.name)):
+        for site in found.values():
+            site.trust_module_state()
+    return found
+
+
+def _is_handed_on(inner: Frame, frame: Frame) -> bool:
+    return inner.is_speculative and inner.serial > frame.serial
+
+
+def calls_eval(context: Context) -> bool:
+    return any(change.training is False for change in direct_facts(context, ModeChange))
+
+
+def has_grad_off(site: Site) -> bool:
+    forwards = site.context.trace.during(Forward, site.extent)
+    is_off = any(forward.grad is not Grad.ON or forward.is_frozen for forward in forwards)
+    is_weightless = all(type(forward.module) is Layer for forward in site.forwards)
+    return site.context.may_have_grad_off or (not site.builds and (is_off or is_weightless))
+
+
+def takes_gradients(site: Site) -> bool:
+    trace = site.context.trace
+    if trace.during(Backward, site.extent) or bool(trace.all(NeedsGradMode)):
+        return True
+    inputs = graphs.upstream((value for each in site.forwards for value in each.inputs), graphs.keeps_graph)
+    is_asked = any(value.has(Mark.DIFFERENTIATED) for value in inputs)
+    return is_asked and not site.fate.backwards
+
+
+def runs_without_graph(site: Site) -> bool:
+    """`.numpy()` on the output would fail if it had a graph, so something out of sight has turned grad off."""
+    is_guess = any(type(forward.module) is Data for forward in site.forwards) or site.context.trace.root.code.name
+    return bool(is_guess) and any(
+        use.usage is Usage.NUMPY and graphs.graph_of(value, site.extent.start)
+        for value in site.fate.reached
+        for use in value.uses
+    )
+
+
+def has_blind_backward(site: Site) -> bool:
+    """A later backward whose graph comes from nowhere in sight may come from here, by a way that was not followed."""
+    return any(
+        all(
+            origin.source is Source.BACKPROPAGATED
+            for root in backward.roots
+            for origin in graphs.graph_of(root).origins
+        )
+        for backward in facts(site.context, Backward)
+    )
+
+
+def obstacle(everywhere: list[Site]) -> str:
+    """Why turning grad off here could change the results."""
+    for site in everywhere:
+        trace = site.context.trace
+        if any(forward.masked for forward in trace.during(Forward, site.extent)):
+            return "without grad a masked `nn.TransformerEncoder` takes a fast path whose results can differ"
+        for forward in site.forwards:
+            shares_cache = (each for each in trace.all(Forward) if each.autocast and each.autocast is forward.autocast)
+            if any(each.module is forward.module and each.serial not in site.extent for each in shares_cache):
+                return "the same module runs again in this autocast block, whose cached weights could lose their grad"
+    return ""
+
+
+def has_failed_switch(unit: Unit, site: Site) -> bool:
+    """Whether the author tried to turn grad off here, which is TL402's or TL403's to report."""
+    inputs = graphs.upstream((value for each in site.forwards for value in each.inputs), _any_link)
+    is_volatile = "volatile" in unit.code.file.text and any(value.has(Mark.VOLATILE) for value in inputs)
+    return is_volatile or (not unit.code.is_top_level and bool(direct_facts(site.context, IdleSwitch)))
+
+
+def _any_link(_source: Value, _link: Link) -> bool:
+    return True
