@@ -161,3 +161,18 @@ for x in data:
 def test_volatile_targets_in_training_are_not_sent_to_no_grad():
     [found] = diagnostics(in_training("target = Variable(x, volatile=True)"))
     assert (found.code, found.remedy, found.fix.message) == ("TL402", "remove it", "Remove `volatile`")
+
+
+@pytest.mark.parametrize(("handler", "is_fixed"), [("raise SystemExit('no torch')", True), ("torch = None", False)])
+def test_torch_from_a_try_block_is_used_only_if_the_import_must_succeed(handler, is_fixed):
+    text = f"""
+try:
+    import torch
+except ImportError:
+    {handler}
+
+def predict(model, x):
+    model.eval()
+    return model(x).argmax(1)
+"""
+    assert ("@torch.no_grad()" in fixed(text)) == is_fixed

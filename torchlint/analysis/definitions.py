@@ -114,11 +114,6 @@ class Code:
         return set(_DECORATOR.findall(header))
 
     @cached_property
-    def is_generator(self) -> bool:
-        inner = (cst.FunctionDef, cst.Lambda)
-        return "yield" in self.text and any(type(node) is cst.Yield for node in syntax.walk(self.node, inner))
-
-    @cached_property
     def local_names(self) -> set[str]:
         return syntax.assigned_names(self.body)
 

@@ -290,6 +290,8 @@ class Trace:
         self.clock = 0
         self.values: list[Value] = []
         self.loops: list[Loop] = []
+        # When code was walked that really ran earlier, to learn what an attribute holds.
+        self.setups: list[range] = []
         self.backpropagated: set[Value] | None = None
         self._facts: dict[type[Fact], list[Fact]] = defaultdict(list)
 

@@ -35,7 +35,9 @@ def trains(unit: Unit, context: Context, node: cst.CSTNode) -> bool:
 
 def _made(context: Context, extent: range) -> list[Data]:
     """The results of operations that may extend a graph."""
+    setups = [each for each in context.trace.setups if each.start in extent]
     values = [value for value in context.trace.values_during(extent) if type(value) is Data]
+    values = [value for value in values if not any(value.serial in each for each in setups)]
     sources = graphs.upstream(values, graphs.keeps_graph)
     with_graph = fate_of(filter(_may_have_graph, sources)).reached
     return [value for value in values if value in with_graph and _is_computed(value)]

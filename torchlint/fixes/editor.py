@@ -178,7 +178,8 @@ class Editor:
         first_use = len(self.text) if code.is_top_level else code.piece.span(code.node).start
         return [
             small
-            for line in file.top.body
+            for statement in file.top.body
+            for line in (statement.body.body if _must_succeed(statement) else [statement])  # type: ignore[attr-defined]
             if type(line) is cst.SimpleStatementLine
             for small in line.body
             if isinstance(small, cst.Import | cst.ImportFrom) and top.span(small).start < first_use
@@ -210,6 +211,14 @@ class Editor:
             start = self.text.index("\n", start) + 1
         gap = "\n\n" if self.text.startswith(("def ", "class ", "@"), start) else ""
         return Edit(start, start, f"{statement}\n{gap}")
+
+
+def _must_succeed(statement: cst.CSTNode) -> bool:
+    """A `try` whose handlers all raise, unlike one around an optional import."""
+    if type(statement) is not cst.Try:
+        return False
+    endings = (handler.body.body[-1] for handler in statement.handlers)
+    return all(type(line) is cst.SimpleStatementLine and type(line.body[-1]) is cst.Raise for line in endings)
 
 
 def _comments(between: str, indent: str) -> str:

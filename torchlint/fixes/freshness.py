@@ -34,7 +34,7 @@ class Freshness(IntEnum):
 
 class Sharing:
     def __init__(self, unit: Unit, context: Context, loop: Loop) -> None:
-        self._unit, self._context, self._frame, self._loop = unit, context, context.frame, loop
+        self._unit, self._context, self._frame = unit, context, context.frame
         self._node = loop.node or unit.code.node
 
     @cached_property

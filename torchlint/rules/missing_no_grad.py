@@ -130,4 +130,4 @@ def _fix(unit: Unit, wastes: list[Waste], condition: str | None) -> Fix:
         if edits is not None:
             switch = f"torch.set_grad_enabled({condition})" if condition else "torch.no_grad()"
             return Fix(f"Add `{switch}`", tuple(edits), safe=is_safe and tolerated is Need.NONE)
-    raise Declined("a block around it would also cover code that may need grad")
+    raise Declined("no block around it is shown to be free of code that needs grad")

@@ -86,6 +86,7 @@ def run_as_setup(walker: Walker, function: Function, arguments: Arguments | None
         if walker.setup_nesting <= _MAX_SETUP_DEPTH + 1 and depth <= _MAX_SETUP_DEPTH + 1:
             enter(walker, function, arguments, function.code.node, is_setup=True)
         walker.setup_nesting -= 1
+        walker.trace.setups.append(range(start + 1, walker.trace.clock + 1))
         walker.inlining_until = budget + walker.trace.clock - start
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import libcst as cst
 
@@ -43,7 +43,6 @@ class Waste:
     is_sure: bool
     flag: Guard | None = None
     obstacle: str = ""
-    all_sites: list[Site] = field(default_factory=list)
 
 
 def wasted(unit: Unit) -> list[Waste]:
@@ -161,7 +160,7 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
         graphs.is_module(forward) is Certainty.SURE for site in showing for forward in site.forwards
     ) and not any(map(has_blind_backward, everywhere))
     is_sure = is_sure and not any(_is_other_method(forward) for site in showing for forward in site.forwards)
-    return Waste(showing[0], need, is_sure, None, obstacle(everywhere), everywhere)
+    return Waste(showing[0], need, is_sure, None, obstacle(everywhere))
 
 
 def _is_left_to_caller(unit: Unit, site: Site) -> bool:
