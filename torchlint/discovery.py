@@ -15,7 +15,7 @@ from torchlint.source.files import display_name
 _SUFFIXES = (".py", ".ipynb")
 _TOOL_FOLDERS = frozenset(
     {
-        *(".bzr", ".git", ".hg", ".svn"),
+        *(".bzr", ".git", ".hg", ".history", ".svn"),
         *(".direnv", ".eggs", ".nox", ".pixi", ".tox", ".venv", "__pypackages__", "node_modules", "site-packages"),
         *(".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".torchlint_cache", "__pycache__"),
     }

@@ -17,6 +17,8 @@ from torchlint.analysis.unit import Unit, direct_facts, facts
 from torchlint.analysis.values import Instance, Layer, Mark
 from torchlint.rules.shared.sites import Site, calls_eval
 
+_LOADS = re.compile(r"load_state_dict|\.load\(|from_pretrained")
+
 
 def is_suspect(unit: Unit, site: Site) -> bool:
     """What can be told without looking at other files."""
@@ -91,12 +93,14 @@ def _comes_back(site: Site) -> bool:
 
 
 def _is_smoke_test(unit: Unit, site: Site) -> bool:
-    """A model's own file tries it out under `__main__`, untrained."""
-    file, module = unit.code.file, site.forwards[0].module
-    is_own_model = type(module) is Instance and module.lineage.classes[0].file is file
-    is_guarded = any("__name__" in syntax.words(guard.test, (cst.IndentedBlock,)) for guard in site.forwards[0].guards)
-    is_trained = "backward(" in file.text or re.search(r"load_state_dict|\.load\(|from_pretrained", file.top.text)
-    return is_own_model and is_guarded and not is_trained
+    """A model's own file tries it out once, untrained: under `__main__`, or in a function that takes nothing."""
+    code, forward = unit.code, site.forwards[0]
+    module = forward.module
+    is_own_model = type(module) is Instance and module.lineage.classes[0].file is code.file and bool(module.made_with)
+    is_guarded = any("__name__" in syntax.words(guard.test, (cst.IndentedBlock,)) for guard in forward.guards)
+    is_trial = f"def {code.name}()" in code.text and all(loop.node is None for loop in forward.loops)
+    is_trained = "backward(" in code.file.text or _LOADS.search(code.file.top.text + code.text)
+    return is_own_model and (is_guarded or is_trial) and not is_trained
 
 
 def _is_half_written(unit: Unit, site: Site) -> bool:
