@@ -62,8 +62,10 @@ def run(command: list[str], target: Path) -> Run:
     return Run(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024, found)
 
 
-def median_cpu(command: list[str], target: Path, times: int = 7) -> float:
-    return statistics.median(run(command, target).cpu for _ in range(times))
+def median_cpus(*jobs: tuple[list[str], Path], times: int = 9) -> list[float]:
+    """The jobs take turns, so that a slow spell of the machine hits them all."""
+    rounds = [[run(*job).cpu for job in jobs] for _ in range(times)]
+    return [statistics.median(each) for each in zip(*rounds, strict=True)]
 
 
 def training_script(lines: int) -> str:
@@ -138,7 +140,7 @@ class Cases:
                 edited.write("# edited\n")
 
     def one_script(self) -> Iterator[Row]:
-        plain, ours = median_cpu(PLAIN_FLAKE8, self.script), median_cpu(COLD, self.script)
+        plain, ours = median_cpus((PLAIN_FLAKE8, self.script), (COLD, self.script), times=21)
         yield (
             "one script, whole process",
             "at most twice flake8",
@@ -163,19 +165,23 @@ class Cases:
         )
 
     def scaling(self) -> Iterator[Row]:
-        start = median_cpu(COLD, self.write("empty.py", long_function(1)))
-        for name, make, size in (("file", training_script, 1000), ("function", long_function, 300)):
-            small, large = (median_cpu(COLD, self.write("a.py", make(size * n)), 3) - start for n in (1, 10))
-            yield f"a {name} ten times as long", "at most 12 times", f"{large / small:.1f} times", large <= 12 * small
-        runs = []
-        for copies in (1, 10):
-            folder = Path(tempfile.mkdtemp(dir=self.scratch))
-            for number in range(copies):
-                shutil.copytree(self.corpus / "captum", folder / str(number) / "captum")
-            runs.append(run(COLD, folder))
-        ratio = (runs[1].cpu - start) / (runs[0].cpu - start)
-        sizes = f"{runs[0].megabytes:.0f} MB, {runs[1].megabytes:.0f} MB"
-        yield "ten times the files", "at most 12 times", f"{ratio:.1f} times ({sizes})", ratio <= 12
+        empty = self.write("empty.py", long_function(1))
+        pairs = {
+            f"a {name} ten times as long": [self.write("a.py", make(size * n)) for n in (1, 10)]
+            for name, make, size in (("file", training_script, 1000), ("function", long_function, 300))
+        }
+        pairs["ten times the files"] = [self.copies("captum", count) for count in (1, 10)]
+        for case, (small, large) in pairs.items():
+            start, once, tenfold = median_cpus((COLD, empty), (COLD, small), (COLD, large), times=3)
+            ratio = (tenfold - start) / (once - start)
+            sizes = f"{run(COLD, small).megabytes:.0f} MB, {run(COLD, large).megabytes:.0f} MB"
+            yield case, "at most 12 times", f"{ratio:.1f} times ({sizes})", ratio <= 12
+
+    def copies(self, package: str, count: int) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for number in range(count):
+            shutil.copytree(self.corpus / package, folder / str(number) / package)
+        return folder
 
 
 def main() -> None:

@@ -233,7 +233,7 @@ def _using(file: File, word: str, search: Callable[[str], object]) -> Iterator[C
     for code in file.namespace.functions:
         if word in code.text and search(code.text):
             yield code
-    if search(file.top.text) and word in file.top.words:
+    if word in file.top.text and search(file.top.text) and word in file.top.words:
         yield file.top
 
 
