@@ -141,3 +141,14 @@ def test_a_notebook_has_the_same_findings_and_safe_fixes(path):
     ]
     sources = ["".join(cell["source"]) for cell in json.loads(fixed.fixed)["cells"][1:]]
     assert fixed.fixed.decode() == notebook(*sources)
+
+
+def test_a_rewrite_puts_its_imports_with_the_others_below_a_notebooks_magics(tmp_path):
+    script = (Path(__file__).parents[2] / "fixtures/TL202/frames_through_batchnorm_encoder.py").read_text("utf-8")
+    path = tmp_path / "book.ipynb"
+    with contained(path):
+        document = load(notebook("%matplotlib inline\n!ls", script).encode(), path)
+        fixed = fix_document(document, path, Settings(), Workspace(), unsafe=True).fixed
+    magics, code = ("".join(cell["source"]) for cell in json.loads(fixed)["cells"])
+    assert magics == "%matplotlib inline\n!ls"
+    assert "import checkpoint" in code and "class BuffersKept" in code

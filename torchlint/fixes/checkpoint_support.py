@@ -61,12 +61,11 @@ def keeping_buffers(composer: Composer, modules: Sequence[str]) -> tuple[str, li
 
 def _imports(composer: Composer) -> tuple[int, int]:
     """Where the imports at the head of the file start, after any from `__future__`, and where they end."""
-    top, found = composer.code.file.top, []
-    for position, line in enumerate(top.body):
-        first = line.body[0] if type(line) is cst.SimpleStatementLine else None
-        if isinstance(first, cst.Import | cst.ImportFrom):
-            found += [] if syntax.is_name(getattr(first, "module", None), "__future__") else [top.piece.span(line)]
-        elif position or type(first) is not cst.Expr:
-            break
+    found = [
+        composer.code.file.top.piece.span(line)
+        for line in composer.head_lines
+        if type(line.body[0]) is not cst.Expr
+        and not syntax.is_name(getattr(line.body[0], "module", None), "__future__")
+    ]
     require(found, "the file does not start with its imports")
     return composer.line_start(found[0].start), composer.line_end(found[-1].end)

@@ -189,16 +189,24 @@ class Editor:
         found = [pair for statement in self._top_imports for pair in imports_of(statement)]
         return sorted(found, key=lambda pair: pair[1].attribute is None)
 
-    def _add_import(self, statement: str, package: str) -> Edit:
-        top = self.code.file.top
-        leading: list[cst.CSTNode] = []
-        for line in top.body:
-            first = line.body[0] if type(line) is cst.SimpleStatementLine else None
-            is_docstring = type(first) is cst.Expr and isinstance(first.value, cst.BaseString) and not leading
-            if not (is_docstring or isinstance(first, cst.Import | cst.ImportFrom)):
+    @cached_property
+    def head_lines(self) -> list[cst.SimpleStatementLine]:
+        """The docstring and the imports that the file starts with, past any of a notebook's magics."""
+        found: list[cst.SimpleStatementLine] = []
+        for line in self.code.file.top.body:
+            if type(line) is not cst.SimpleStatementLine:
                 break
-            leading.append(line)
-        related = [line for line in leading if re.match(rf"(?:from|import) {package}\b", syntax.code(line.body[0]))]  # type: ignore[attr-defined]
+            first = line.body[0]
+            is_docstring = type(first) is cst.Expr and isinstance(first.value, cst.BaseString) and not found
+            if is_docstring or isinstance(first, cst.Import | cst.ImportFrom):
+                found.append(line)
+            elif not (type(first) is cst.Expr and syntax.is_name(first.value, "None")):
+                break
+        return found
+
+    def _add_import(self, statement: str, package: str) -> Edit:
+        top, leading = self.code.file.top, self.head_lines
+        related = [line for line in leading if re.match(rf"(?:from|import) {package}\b", syntax.code(line.body[0]))]
         if leading:
             anchor = related[0] if related and statement.startswith("import") else (related or leading)[-1]
             if related and statement.startswith("import"):
