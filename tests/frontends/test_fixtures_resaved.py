@@ -149,6 +149,6 @@ def test_a_rewrite_puts_its_imports_with_the_others_below_a_notebooks_magics(tmp
     with contained(path):
         document = load(notebook("%matplotlib inline\n!ls", script).encode(), path)
         fixed = fix_document(document, path, Settings(), Workspace(), unsafe=True).fixed
-    magics, code = ("".join(cell["source"]) for cell in json.loads(fixed)["cells"])
+    magics, code = ("".join(cell["source"]) for cell in json.loads(fixed)["cells"][1:])
     assert magics == "%matplotlib inline\n!ls"
     assert "import checkpoint" in code and "class BuffersKept" in code
