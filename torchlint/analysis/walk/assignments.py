@@ -201,6 +201,7 @@ def _set_item(walker: Walker, holder: Value, key: Value | None, value: Value, no
         if key is None:
             value = containers.element(walker, value)
         constant = containers.key_of(key)
+        containers.note_key(walker, key if holder.kind == "dict" else None)
         if type(value) is Data and value.identity.inputs and not value.computed:
             is_named = holder.kind == "dict" and constant is not ANY_KEY
             cells = [cell for at, cell in holder.cells.items() if not is_named or at in (constant, ANY_KEY)]

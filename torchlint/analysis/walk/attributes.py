@@ -51,6 +51,8 @@ def get(walker: Walker, owner: Value, name: str, node: cst.CSTNode) -> Value:
     if type(owner) is Choice:
         return picked(walker, owner, [get(walker, option, name, node) for option in owner.options])
     if type(owner) is Container:
+        if name == "__dict__":
+            return containers.fields_of(walker, owner)
         return containers.get(walker, owner, owner.key_of_field(name))
     if type(owner) is Class and (method := walker.resolver.lineage(owner.definition).method(name)):
         receiver = owner if "classmethod" in method.decorator_names else None

@@ -180,6 +180,20 @@ def copy(state: State, source: Container, kind: str | None = None) -> Container:
     return result
 
 
+def fields_of(state: State, record: Container) -> Container:
+    """A record as a dict."""
+    result = copy(state, record, "dict")
+    for position, name in enumerate(record.names):
+        put(state, result, name, get(state, record, position))
+    return result
+
+
+def note_key(state: State, key: Value | None) -> None:
+    """Keys are not followed, so a tensor that serves as one may go anywhere."""
+    if key is not None and key.suspect:
+        state.use(key, Usage.ESCAPED)
+
+
 def share(source: Container, other: Container) -> None:
     """What is put in either from now on is in both."""
     source.aliases.append(other)

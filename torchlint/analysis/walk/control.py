@@ -25,7 +25,7 @@ from torchlint.analysis.values import (
     Value,
 )
 from torchlint.analysis.walk import assignments, containers, iteration, narrowing, scopes
-from torchlint.analysis.walk.state import Changes
+from torchlint.analysis.walk.state import Bound, Changes
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
@@ -128,21 +128,29 @@ def run_match(walker: Walker, node: cst.Match) -> bool:
     branches = Branches(walker)
     for case in node.cases:
         for part in syntax.walk(case.pattern):
-            if isinstance(part, cst.MatchAs | cst.MatchStar) and part.name:
-                scopes.write(walker, part.name.value, walker.derive([subject], Link.MAYBE))
+            name = part.name if isinstance(part, cst.MatchAs | cst.MatchStar) else getattr(part, "rest", None)
+            if name is not None:
+                scopes.write(walker, name.value, walker.derive([subject], Link.MAYBE))
         branches.run(case.body.body, Guard(case.pattern, True))
     branches.run(())
     return branches.merge()
 
 
+def _midway(walker: Walker, mark: int) -> list[Changes]:
+    """What variables may hold if an exception cuts a block short: enough for need, but not for a finding."""
+    own = {slot: values for slot, values in walker.bindings.overwritten(mark).items() if slot[0] is walker.frame}
+    held = {slot: Bound(walker.derive(values, Link.MAYBE), walker.loops) for slot, values in own.items()}
+    return [held] if held else []
+
+
 def run_try(walker: Walker, node: cst.Try | cst.TryStar) -> bool:
     branches, start, mark = Branches(walker), walker.tick(), walker.bindings.mark()
     alive = walker.block(node.body.body)
-    attempted = walker.bindings.changes(mark)
+    attempted, midway = walker.bindings.changes(mark), _midway(walker, mark)
     alive = alive and walker.block(node.orelse.body.body if node.orelse else ())
     branches.add(walker.bindings.undo(mark), alive)
     for handler in node.handlers:
-        scopes.merge(walker, [attempted, {}], start)
+        scopes.merge(walker, [attempted, {}, *midway], start)
         guards = walker.guards
         walker.guards = (*guards, Guard(handler, True))
         alive = walker.block(handler.body.body)
@@ -219,7 +227,12 @@ def run_with(walker: Walker, node: cst.With) -> bool:
             is_plain = isinstance(manager, Data) and manager.kind is Kind.PLAIN
             entered = own or (manager if is_plain else walker.derive([manager], Link.MAYBE))
             assignments.bind(walker, item.asname.name, entered, node)
+    start, mark = walker.tick(), walker.bindings.mark()
     alive = walker.block(node.body.body)
+    if any(syntax.last_name(item.item) == "suppress" for item in node.items):
+        midway = _midway(walker, mark)
+        scopes.merge(walker, [walker.bindings.undo(mark), {}, *midway], start)
+        alive = True
     for manager in reversed(managers):
         _run_special(walker, manager, "__exit__", [walker.plain() for _ in range(3)], node.items[0].item)
     walker.grad, walker.autocast = restored or walker.grad, autocast

@@ -219,7 +219,8 @@ def _dict(walker: Walker, node: cst.Dict) -> Value:
     result = walker.new(Container("dict", len(node.elements) or None))
     for each in node.elements:
         if type(each) is cst.DictElement:
-            containers.put(walker, result, containers.key_of(walker.value(each.key)), walker.value(each.value))
+            containers.note_key(walker, key := walker.value(each.key))
+            containers.put(walker, result, containers.key_of(key), walker.value(each.value))
         else:
             result.length = None
             containers.put(walker, result, ANY_KEY, containers.values_of(walker, walker.value(each.value)))
@@ -261,7 +262,7 @@ def _comprehend(
             _comprehend(walker, node, clause.inner_for_in, result)
         else:
             if isinstance(node, cst.DictComp):
-                walker.value(node.key)
+                containers.note_key(walker, walker.value(node.key))
             item = node.value if isinstance(node, cst.DictComp) else node.elt
             assignments.collect(walker, result, walker.value(item), None, item, node)
         scopes.close_loop(walker, loop, [walker.bindings.changes(mark)])

@@ -12,6 +12,7 @@ from torchlint.analysis.values import (
     Arguments,
     Constant,
     Data,
+    Foreign,
     Function,
     Grad,
     Instance,
@@ -58,7 +59,8 @@ def call(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode) -> 
         result = python_calls.call(walker, name, arguments, node)
     if result is not None:
         return result
-    if package in frameworks.NUMERIC_PACKAGES or package in frameworks.RIVALS:
+    holds_objects = any(type(value) is Foreign and value.name == "builtins.object" for value in arguments.values)
+    if (package in frameworks.NUMERIC_PACKAGES and not holds_objects) or package in frameworks.RIVALS:
         for value in arguments.values:
             if type(value) is Function:
                 frames.speculate(walker, value, node)

@@ -325,8 +325,10 @@ def _of_container(walker: Walker, holder: Container, name: str, arguments: Argum
     if name in ("clear", "remove", "sort", "reverse"):
         assignments.empty(walker, holder, node)
         return walker.constant(None)
-    if name in ("copy", "_asdict"):
+    if name == "copy":
         return containers.copy(walker, holder)
+    if name == "_asdict":
+        return containers.fields_of(walker, holder)
     if name in ("index", "count"):
         return walker.plain()
     if holder.has(Mark.MODULE) and (result := modules.method(walker, holder, name, arguments, node)):

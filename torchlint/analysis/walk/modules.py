@@ -298,9 +298,9 @@ def _parts(walker: Walker, module: Value, name: str, arguments: Arguments) -> Va
 def _register(walker: Walker, module: Value, name: str, arguments: Arguments, node: cst.Call) -> Value:
     label, value = arguments.values[:2]
     if name == "register_buffer" and type(value) is Data:
-        value = walker.derive([value], Link.CUT, Kind.TENSOR, "new")
+        value = walker.derive([value], Link.MAYBE if value.suspect else Link.CUT, Kind.TENSOR, "new")
         value.mark(Mark.BUFFER)
-    if type(module) is Layer:
+    if type(module) is Layer and name == "add_module":
         module.children.append(value)
     elif type(label) is Constant and isinstance(label.value, str):
         attributes.assign(walker, module, label.value, value, node)

@@ -161,11 +161,16 @@ def _element(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
     return containers.element(walker, _first(walker, arguments, node))
 
 
+def _next(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
+    return containers.join(walker, [_element(walker, arguments, node), *arguments.positional[1:]])
+
+
 def _fold(operation: str) -> Handler:
     def fold(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
         operands = [*arguments.positional, *arguments.spread]
         if operation == "sum" or (len(operands) == 1 and operation != "abs"):
             operands[:1] = [_element(walker, arguments, node)]
+        operands += [value for name, value in arguments.keywords.items() if name in ("start", "default")]
         if any(not isinstance(operand, Data) for operand in operands):
             return containers.join(walker, operands)
         if operation in ("max", "min"):  # Whichever it picks, tensor or number, comes back as it is.
@@ -256,7 +261,7 @@ _HANDLERS: dict[str, Handler] = {
     "itertools.chain": _chain,
     "itertools.product": _product,
     "itertools.count": lambda walker, arguments, node: containers.many(walker, walker.plain(), "range"),
-    "next": _element,
+    "next": _next,
     "random.choice": _element,
     "sum": _fold("sum"),
     "max": _fold("max"),

@@ -55,6 +55,15 @@ class Bindings:
     def changes(self, mark: int) -> Changes:
         return {slot: self.current[slot] for slot, _ in self._journal[mark:] if slot in self.current}
 
+    def overwritten(self, mark: int) -> dict[Slot, list[Value]]:
+        """The values with a likely graph that were bound since `mark`, and then replaced."""
+        found: dict[Slot, list[Value]] = {}
+        for slot, before in self._journal[mark:]:
+            if slot in found and before is not None and before.value.suspect:
+                found[slot].append(before.value)
+            found.setdefault(slot, [])
+        return {slot: values for slot, values in found.items() if values}
+
     def undo(self, mark: int) -> Changes:
         """Go back to `mark`, and return what had changed since."""
         changes = self.changes(mark)

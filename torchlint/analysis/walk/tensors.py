@@ -30,6 +30,8 @@ COMBINING = torch_api.CONCATENATIONS | {"add", "lerp", "maximum", "minimum", "ma
 OPERATIONS = torch_api.DIFFERENTIABLE | {"cut", "functional", "remainder"}
 # Other kinds of object have methods by these names, and may keep what they are given.
 _AMBIGUOUS = frozenset({"add", "log", "select", "take", "gather", "scatter", "stack", "split", "sort", "new", "trace"})
+# Operations whose result shares memory with its parent.
+_WINDOWS = torch_api.VIEWS | torch_api.SPLITS | {"index", "part", "element"}
 _MOVES = frozenset({"to", "cuda", "cpu", "half", "float", "double", "bfloat16", "type"})
 
 
@@ -89,7 +91,7 @@ def mutate(walker: Walker, tensor: Value, value: Value, link: Link) -> None:
         walker.link(value, target, link if getattr(target, "kind", None) is Kind.TENSOR else max(link, Link.MAYBE))
         if type(target) is not Data:
             continue
-        if target.operation in ("index", "part", "element") or target.operation in torch_api.VIEWS:
+        if target.operation in _WINDOWS:
             pending.extend([target.parent] if target.parent else [])
         elif target.operation in ("carried", "join", "entry", "cell", "") and link is not Link.CUT:
             pending.extend(source for source, how in target.inputs[:8] if how is Link.SAME)
@@ -113,7 +115,9 @@ def attribute(walker: Walker, owner: Data, name: str) -> Value | None:
         return walker.derive([owner], Link.CUT if is_cut else Link.MAYBE, Kind.TENSOR, "cut")
     is_view = name in torch_api.VIEW_ATTRIBUTES and (is_tensor or owner.computed)
     if is_view or (name in torch_api.DISTRIBUTION_ATTRIBUTES and owner.operation == "distribution"):
-        return walker.derive([owner], Link.OPERATION, Kind.TENSOR if is_tensor else Kind.UNKNOWN, "view")
+        view = walker.derive([owner], Link.OPERATION, Kind.TENSOR if is_tensor else Kind.UNKNOWN, "view")
+        view.parent = owner
+        return view
     return None
 
 
@@ -138,7 +142,9 @@ def apply(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode, is
     if name in torch_api.SPLITS:
         count = arguments.get(1, "chunks") if name == "chunk" else None
         length = count.value if type(count) is Constant and type(count.value) is int else None
-        return containers.many(walker, operate(walker, name, values[:1], node, is_torch), "tuple", length)
+        piece = operate(walker, name, values[:1], node, is_torch)
+        piece.parent = values[0] if values else None
+        return containers.many(walker, piece, "tuple", length)
     if name in torch_api.WITH_INDICES or name in torch_api.WITH_INDICES_BY_DIMENSION:
         return _with_indices(walker, name, arguments, node, is_torch)
     return None
