@@ -217,3 +217,48 @@ def test_a_graph_that_gets_to_backward_is_not_waste(program, route):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_route_that_cuts_the_graph_is_reported(program):
     assert waste_in(program, "got = given.detach()") == ["TL401"]
+
+
+SIDE_DOOR = """
+kept = []
+
+class Expert(nn.Module):
+    losses = []
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 4))
+
+    def forward(self, x):
+        y = self.body(x)
+        {leave}
+        return y
+
+{build}
+for x in batches:
+    print(model(x).argmax().item())
+    (head(x).sum() + {term}).backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("leave", "build", "term"),
+    [
+        ("self.aux = y.sum()", "model = Expert()", "model.aux"),
+        ("self.aux = y.sum()", "model = nn.Sequential(Expert(), Expert())", "sum(each.aux for each in model)"),
+        ("self.aux = y.sum()", "model = Expert()", "sum(getattr(each, 'aux', 0) for each in model.modules())"),
+        ("self.aux = y.sum()", "model = nn.DataParallel(Expert())", "model.module.aux"),
+        ("kept.append(y.sum())", "model = Expert()", "kept.pop()"),
+        ("pass", "from toolbox import penalty; model = net", "penalty(model)"),
+        ("pass", "from toolbox import Tap; model = net; tap = Tap(model[0])", "tap.output.sum()"),
+        ("pass", "model = net; net.apply(lambda m: m.register_forward_hook(lambda *a: kept.append(a[2])))", "kept[0]"),
+        ("pass", "model = net; net[0].forward = lambda x: kept.append(head(x)) or kept[-1]", "kept.pop().sum()"),
+    ],
+)
+def test_a_graph_that_leaves_a_module_by_a_side_door_is_not_waste(leave, build, term):
+    assert diagnostics(HEAD + SIDE_DOOR.format(leave=leave, build=build, term=term)) == []
+
+
+def test_a_penalty_on_the_weights_needs_no_pass():
+    text = SIDE_DOOR.format(leave="pass", build="model = net", term="sum(p.norm() for p in model.parameters())")
+    assert [found.code for found in diagnostics(HEAD + text)] == ["TL401"]

@@ -8,7 +8,7 @@ import libcst as cst
 
 from torchlint.analysis import syntax
 from torchlint.analysis.definitions import ClassDefinition, Code
-from torchlint.analysis.facts import Assignment, Frame, Guard, Keeper, Read, Usage
+from torchlint.analysis.facts import Assignment, Frame, Guard, Keeper, NeedsGradMode, Read, Usage
 from torchlint.analysis.tables import frameworks
 from torchlint.analysis.values import (
     Arguments,
@@ -175,7 +175,10 @@ def _class_constant(walker: Walker, owner: Instance, name: str) -> Value | None:
             if type(node) is cst.Name and node.value in cls.methods:
                 return walker.new(Function(cls.methods[node.value], owner.closure, owner))
             walker.frame = Frame(cls.file.top, walker.tick(), None, None, owner.closure, (), (), is_setup=True)
-            return walker.value(node)
+            value = walker.value(node)
+            if type(value) is Container and f"{cls.name}.{name}" in cls.file.text:
+                walker.use(value, Usage.ESCAPED)  # What is read through the class is not followed.
+            return value
     return None
 
 
@@ -272,6 +275,8 @@ def assign(walker: Walker, owner: Value, name: str, value: Value, node: cst.CSTN
             modules.set_requires_grad(walker, owner, value, is_attribute=True)
         return
     walker.record(Assignment(owner, name, value), node)
+    if name == "forward" and owner is not walker.frame.receiver and "backward" in walker.frame.code.file.text:
+        walker.record(NeedsGradMode(), node)  # A patched `forward` may keep activations, as a hook does.
     if name == "requires_grad":
         modules.set_requires_grad(walker, owner, value, is_attribute=True)
     elif name == "volatile":

@@ -9,6 +9,7 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.analysis.definitions import ClassDefinition, Code
 from torchlint.analysis.resolver import Target
+from torchlint.analysis.sketch import sketch_of
 from torchlint.analysis.tables import frameworks, names, torch_api
 from torchlint.analysis.values import (
     Foreign,
@@ -31,8 +32,11 @@ def _source_of(target: Target | None) -> str:
 
 def differentiates(walker: Walker, code: Code, decorator: cst.BaseExpression) -> bool:
     node = decorator.func if type(decorator) is cst.Call else decorator
-    source = _source_of(walker.resolver.expression(code.file, node))
-    return "backward" in source or "autograd" in source or syntax.last_name(node) in torch_api.TRANSFORMS
+    target = walker.resolver.expression(code.file, node)
+    source = _source_of(target)
+    helpers = sketch_of(target.file).having("backward(", "autograd.grad(") if isinstance(target, Code) else ()
+    is_training = "backward" in source or "autograd" in source or any(f"{name}(" in source for name in helpers)
+    return is_training or syntax.last_name(node) in torch_api.TRANSFORMS
 
 
 def framework_mode(walker: Walker, code: Code) -> Grad | None:

@@ -129,7 +129,7 @@ def _autograd(walker: Walker, name: str, last: str, arguments: Arguments, node: 
         if (flag := arguments.keywords.get("volatile")) is not None and _mode(flag) is not Grad.OFF:
             result.mark(Mark.VOLATILE)
         return result
-    if last in torch_api.TRANSFORMS or last.startswith("gradcheck") or last == "gradgradcheck":
+    if last in torch_api.TRANSFORMS or last.startswith(("gradcheck", "register_module_")) or last == "gradgradcheck":
         walker.record(NeedsGradMode(), node)
         return unseen.call(walker, "grad", None, arguments, node)
     if last == "checkpoint" and first is not None:

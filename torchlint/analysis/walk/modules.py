@@ -236,7 +236,10 @@ def method(walker: Walker, module: Value, name: str, arguments: Arguments, node:
         walker.record(OptimizerCall(name), node)
         results = [frames.call_back(walker, value, node) for value in arguments.values if type(value) is Function]
         return containers.join(walker, results) if results else walker.derive(arguments.values, Link.MAYBE)
-    if name in torch_api.BACKWARD_HOOKS:
+    adds_hooks = name == "apply" and any(
+        type(each) is Function and "_hook(" in each.code.text for each in arguments.values
+    )
+    if name in torch_api.BACKWARD_HOOKS or adds_hooks:
         walker.record(NeedsGradMode(), node)
         return walker.plain()
     if name in torch_api.MODULE_CHORES:

@@ -27,6 +27,7 @@ from torchlint.rules.shared.sites import (
     calls_eval,
     has_blind_backward,
     has_grad_off,
+    may_train_on_state,
     obstacle,
     runs_without_graph,
     sites_of,
@@ -150,7 +151,7 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
     if is_seen_to:
         # Some caller sees to the grad mode, so only a caller that surely does not is worth a finding.
         showing = [site for site in showing if _is_sure_caller(site.context)]
-    if not showing or _is_callback(unit, showing):
+    if not showing or _is_callback(unit, showing) or any(map(may_train_on_state, everywhere)):
         return None
     tolerated = tolerated_need(unit, showing[0])
     need = max(_need(unit, site, Need(tolerated + 1)) for site in everywhere)

@@ -23,7 +23,7 @@ from torchlint.analysis.fates import Fate, backpropagated, fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit, direct_facts, facts
-from torchlint.analysis.values import Data, Grad, Layer, Link, Mark, Value
+from torchlint.analysis.values import Data, Grad, Kind, Layer, Link, Mark, Value
 
 
 @dataclass
@@ -117,6 +117,22 @@ def takes_gradients(site: Site) -> bool:
     inputs = graphs.upstream((value for each in site.forwards for value in each.inputs), graphs.keeps_graph)
     is_asked = any(value.has(Mark.DIFFERENTIATED) for value in inputs)
     return is_asked and not site.fate.backwards
+
+
+def may_train_on_state(site: Site) -> bool:
+    """Whether the step's loss takes something off the module itself, as an auxiliary loss that the pass left there."""
+    trace, first = site.context.trace, site.forwards[0]
+    later = [each for each in trace.all(Backward) if each.serial > first.serial and first.loops[-1] in each.loops]
+    if not later or first.in_eval:
+        return False
+    roots = (root for backward in later for root in backward.roots)
+    sources = graphs.upstream(roots, lambda source, link: link is not Link.CUT and not source.has(Mark.PARAMETER))
+    modules, passes = {each.module for each in site.forwards}, [each.extent for each in trace.all(Forward)]
+    return any(
+        not modules.isdisjoint(source.ancestry()) and not any(source.serial in extent for extent in passes)
+        for source in sources
+        if type(source) is not Data or source.kind is Kind.UNKNOWN
+    )
 
 
 def runs_without_graph(site: Site) -> bool:
