@@ -1,4 +1,4 @@
-from rewriting_harness import assert_declined, assert_same_after_fix, named, program
+from rewriting_harness import assert_declined, assert_same_after_fix, findings, named, program
 
 SETUP = """
     net = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 4))
@@ -344,6 +344,11 @@ def test_the_rewrite_trains_the_same(case):
 @named(DECLINED)
 def test_what_cannot_be_shown_is_left_to_the_user(case):
     assert_declined(case[0], "TL201", case[1])
+
+
+def test_a_loss_against_the_previous_output_is_left_alone():
+    line = "out = net(x)[0]\ntotal += F.mse_loss(out, last)\nlast = out"
+    assert findings(summed(BACKWARD, "total, last = 0, inputs[0]", line)) == []
 
 
 def test_tabs_and_comments_are_kept():

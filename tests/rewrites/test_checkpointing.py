@@ -136,7 +136,7 @@ DECLINED = {
     ),
     "Python's random numbers": (
         looped(CALL, encoder="Block()", before="import random\n" + block(also="x = x * random.random()")),
-        "side effects",
+        "`Block.forward` has side effects",
     ),
     "mode changed before backward": (looped(CALL, after="net.eval()"), "mode changes"),
     "attribute changed in the loop": (

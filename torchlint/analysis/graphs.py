@@ -188,6 +188,10 @@ def upstream(values: Iterable[Value], follow: Callable[[Value, Link], bool]) -> 
     return seen
 
 
+def any_link(_source: Value, _link: Link) -> bool:
+    return True
+
+
 def keeps_graph(_source: Value, link: Link) -> bool:
     return link is not Link.CUT
 

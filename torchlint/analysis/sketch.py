@@ -69,6 +69,11 @@ class FileSketch:
             self._having[words] = frozenset(found)
         return self._having[words]
 
+    @property
+    def differentiating(self) -> frozenset[str]:
+        """The functions that take gradients, or call one that does."""
+        return self.having("backward(", "autograd.grad(")
+
     @cached_property
     def _having(self) -> dict[tuple[str, ...], frozenset[str]]:
         return {}

@@ -102,6 +102,11 @@ class Value:
         return chain
 
     @property
+    def is_given(self) -> bool:
+        """Whether it is, or is part of, an argument from a caller that is not seen."""
+        return any(owner.has(Mark.ARGUMENT) for owner in self.ancestry())
+
+    @property
     def is_frozen(self) -> bool:
         for owner in self.ancestry():
             if Mark.FROZEN in owner.marks or Mark.THAWED in owner.marks:

@@ -154,8 +154,10 @@ def _concatenation(context: Context, node: cst.BaseExpression) -> cst.Call | Non
 def _is_long(loop: Loop) -> bool:
     iterable, node = loop.iterable, getattr(loop.node, "iter", None)
     is_fixed = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
-    if node is None or loop.is_short or is_fixed:
-        return not (loop.is_short or is_fixed)
+    if loop.is_short or is_fixed:
+        return False
+    if node is None:
+        return True
     if type(node) is cst.Call and syntax.is_name(node.func, "range") and len(node.args) == 3:
         return True
     # `range(len(self.kernels))` in a model counts its branches.

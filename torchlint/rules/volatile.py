@@ -39,7 +39,7 @@ def predict(model, x):
 ## Fix
 
 It removes the flag and adds `torch.no_grad()` around the forward calls that the tensor reaches. The fix is unsafe,
-since a caller may have come to rely on the graph. There is none where the flag is a variable, where the model runs in
+since a caller may have come to rely on the graph. There is none where the flag is a variable, or the model runs in
 another function. Where a backward goes through the result, the fix only removes the flag.
 """
 
@@ -92,11 +92,7 @@ def check(unit: Unit) -> Iterator[Finding]:
 
 
 def _fed_by(context: Context, tensor: Value) -> list[sites.Site]:
-    return [
-        site
-        for site in sites.sites_of(context).values()
-        if tensor in graphs.upstream((value for each in site.forwards for value in each.inputs), lambda *_: True)
-    ]
+    return [site for site in sites.sites_of(context).values() if tensor in sites.input_sources(site)]
 
 
 def _is_in_training(context: Context, tensor: Value) -> bool:

@@ -34,7 +34,7 @@ def differentiates(walker: Walker, code: Code, decorator: cst.BaseExpression) ->
     node = decorator.func if type(decorator) is cst.Call else decorator
     target = walker.resolver.expression(code.file, node)
     source = _source_of(target)
-    helpers = sketch_of(target.file).having("backward(", "autograd.grad(") if isinstance(target, Code) else ()
+    helpers = sketch_of(target.file).differentiating if isinstance(target, Code) else ()
     is_training = "backward" in source or "autograd" in source or any(f"{name}(" in source for name in helpers)
     return is_training or syntax.last_name(node) in torch_api.TRANSFORMS
 

@@ -265,9 +265,10 @@ def _is_always_a_pass(walker: Walker, name: str) -> bool:
 
 
 def _runs_layer(method: Code) -> bool:
-    owner, called = method.owner, _OWN_CALL.findall(method.text)
-    is_of_model = owner is not None and "forward" in owner.methods and "return" in method.text
-    return owner is not None and is_of_model and any(name in ("", "forward", *owner.setters) for name in called)
+    owner = method.owner
+    if owner is None or "forward" not in owner.methods or "return" not in method.text:
+        return False
+    return any(name in ("", "forward", *owner.setters) for name in _OWN_CALL.findall(method.text))
 
 
 def _view(walker: Walker, mapping: Value, name: str) -> Container:

@@ -49,7 +49,7 @@ def bind(walker: Walker, arguments: Arguments) -> None:
         elif value is None:
             value = walker.value(parameter.default) if parameter.default else walker.unknown()
         if type(value) is Constant and (is_positional or name in arguments.keywords or parameter.default):
-            value = walker.constant(value.value, passed=value.passed or _is_literal(frame, value, parameter))
+            value = walker.constant(value.value, passed=value.passed or _is_literal(frame, value))
         elif type(value) is Data and value.kind is Kind.UNKNOWN and parameter.annotation:
             _note_annotation(walker, value, parameter.annotation.annotation)
         walker.bind((frame, name), value)
@@ -63,7 +63,7 @@ def bind(walker: Walker, arguments: Arguments) -> None:
         _bind_rest(walker, parameters.star_kwarg, rest, arguments)
 
 
-def _is_literal(frame: Frame, value: Constant, parameter: cst.Param) -> bool:
+def _is_literal(frame: Frame, value: Constant) -> bool:
     """Whether the constant is written in the call, or is the default; one in a variable is a setting."""
     if value.serial > frame.serial:
         return True

@@ -39,7 +39,7 @@ def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
     if _trains(walker) and any(getattr(value, "computed", False) for value in given):
         return True
     file = sketch_of(code.file)
-    if code.name in file.having("backward(", "autograd.grad("):
+    if code.name in file.differentiating:
         return True
     sketch, has_module = file.by_text.get(code.text), any(map(is_module, given))
     has_module |= function.receiver is not None and function.receiver is frame.receiver and ".eval()" in frame.code.text

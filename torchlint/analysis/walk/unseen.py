@@ -34,9 +34,8 @@ if TYPE_CHECKING:
 def passed_over(walker: Walker, function: Function, arguments: Arguments, node: cst.CSTNode) -> Value:
     """A call with no sign of a model or a graph, in the function or in what it is given."""
     code = function.code
-    result = call(walker, code.name, None, arguments, node, code)
+    result = call(walker, code.name, None, arguments, node, code, owner=function.receiver)
     result.computed = False
-    walker.trace.all(UnseenCall)[-1].owner = function.receiver
     if function.receiver is not None:
         walker.link(function.receiver, result, Link.MAYBE)
     return result
@@ -89,7 +88,13 @@ def _hand_over(
 
 
 def call(
-    walker: Walker, name: str, receiver: Value | None, arguments: Arguments, node: cst.CSTNode, code: Code | None = None
+    walker: Walker,
+    name: str,
+    receiver: Value | None,
+    arguments: Arguments,
+    node: cst.CSTNode,
+    code: Code | None = None,
+    owner: Value | None = None,
 ) -> Data:
     values = arguments.values
     _hand_over(walker, name, values, node)
@@ -107,7 +112,7 @@ def call(
             # An environment's next observation depends on the action that it was given.
             if type(value) is Data and type(receiver) is Data:
                 walker.link(value, receiver.identity, Link.CUT)
-    walker.record(UnseenCall(name, receiver, values, result, code), node)
+    walker.record(UnseenCall(name, receiver, values, result, code, owner=owner), node)
     return result
 
 

@@ -13,7 +13,7 @@ from torchlint.analysis.graphs import Certainty
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
 from torchlint.analysis.unit import Unit, facts
-from torchlint.analysis.values import Data, Grad, Mark, Value
+from torchlint.analysis.values import Data, Grad
 from torchlint.rules.shared.evidence import (
     has_own_evidence,
     held_out_loops,
@@ -115,7 +115,7 @@ def _may_waste(unit: Unit, alone: list[dict[cst.CSTNode, Site]]) -> bool:
                 forward.grad is Grad.ON
                 and forward.result
                 and not graphs.is_module(forward)
-                and _is_given(forward.module)
+                and forward.module.is_given
                 and forward.result not in backpropagated(context.trace)
             ):
                 fate = fate_of([forward.result])
@@ -123,10 +123,6 @@ def _may_waste(unit: Unit, alone: list[dict[cst.CSTNode, Site]]) -> bool:
                 if local_need(fate) is not Need.CERTAIN and (own_evidence or is_local):
                     return True
     return False
-
-
-def _is_given(module: Value) -> bool:
-    return any(owner.has(Mark.ARGUMENT) for owner in module.ancestry())
 
 
 def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | None:
@@ -143,9 +139,8 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
     in_sight = [site for site in everywhere if not site.context.is_hypothetical]
     is_seen_to = any(has_grad_off(site) for site in in_sight)
     if in_sight and not showing and not is_seen_to:
-        showing = [
-            site for site in alone if site.builds
-        ]  # The callers' models are built in ways that were not followed.
+        # The callers' models are built in ways that were not followed.
+        showing = [site for site in alone if site.builds]
     showing = [site for site in showing if is_suspect(unit, site) and not runs_without_graph(site)]
     showing = [site for site in showing if not _is_left_to_caller(unit, site)]
     if is_seen_to:

@@ -183,7 +183,7 @@ def _feeds(context: Context, forward: Forward, sources: set[Value]) -> bool:
 
 
 def _is_given(forward: Forward) -> bool:
-    return type(forward.module) is Data and any(owner.has(Mark.ARGUMENT) for owner in forward.module.ancestry())
+    return type(forward.module) is Data and forward.module.is_given
 
 
 def _is_model(forward: Forward, fate: Fate) -> bool:
@@ -244,7 +244,7 @@ def _is_repeated(context: Context, forward: Forward, loops: tuple[Loop, ...]) ->
         return False
     inputs = [value for each in inner for value in each.inputs]
     made_inside = range(forward.serial, forward.end)
-    earlier = graphs.upstream(forward.inputs, lambda source, _: True)
+    earlier = graphs.upstream(forward.inputs, graphs.any_link)
     if any(value.serial in made_inside for value in earlier):
         return False
     # State that the module keeps on itself is passed between iterations too.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -34,6 +33,7 @@ from torchlint.findings import Finding, Fix
 from torchlint.fixes import detach
 from torchlint.fixes.editor import Editor
 from torchlint.rules.shared import inference
+from torchlint.rules.shared.screens import is_forward_hook
 from torchlint.rules.shared.wording import finding, quote, source_of
 
 
@@ -70,7 +70,8 @@ def _findings(unit: Unit) -> list[Finding]:
         for leak in _leaks(context) if context.shows_waste else ():
             by_node.setdefault(leak.node, []).append(leak)
     judged = [(leaks[0], found) for leaks in by_node.values() if (found := _judge(unit, leaks))]
-    return [found for leak, found in judged if not _follows_from(leak, [other for other, _ in judged])]
+    reported = [leak for leak, _ in judged]
+    return [found for leak, found in judged if not _follows_from(leak, reported)]
 
 
 def _follows_from(leak: Leak, reported: list[Leak]) -> bool:
@@ -84,27 +85,22 @@ def _may_leak(context: Context) -> bool:
     """Whether callers could show a leak here: something that may have a graph is stored, or given to a meter."""
     trains = bool(facts(context, Backward))
     for store in facts(context, Store):
-        is_outside = not store.since or _is_given(store.holder)
+        is_outside = not store.since or store.holder.is_given
         is_lasting = is_outside or len(common_loops(store.since, store.loops)) < len(store.loops)
         if is_lasting and (store.stored.suspect or _is_from_caller(context, store)):
             fate = _fate(store)
             if not fate.backwards and (trains or is_outside or context.frame not in fate.returned_from):
                 return True
     return trains and any(
-        call.receiver is not None and _is_given(call.receiver) and any(each.suspect for each in call.arguments)
+        call.receiver is not None and call.receiver.is_given and any(each.suspect for each in call.arguments)
         for call in facts(context, UnseenCall)
     )
-
-
-def _is_given(value: Value) -> bool:
-    return any(owner.has(Mark.ARGUMENT) for owner in value.ancestry())
 
 
 def _is_from_caller(context: Context, store: Store) -> bool:
     """Whether only a caller can tell if the value has a graph: it is a hook's argument, or comes of a callback."""
     code = context.frame.code
-    is_hook = bool(re.search(rf"register_forward\w+\(\s*[\w.]*\b{code.name}\b", code.file.text))
-    is_hook = is_hook or (code.name == "__call__" and "register_forward" in code.file.text)
+    is_hook = is_forward_hook(code.name, code.file.text)
     sources = graphs.upstream([store.stored], graphs.keeps_graph)
     if is_hook or (context.frame.is_speculative and "register_forward" in code.outermost.text):
         return any(source.has(Mark.ARGUMENT) for source in sources)

@@ -28,7 +28,7 @@ def may_be_long(loop: Loop) -> bool:
 def _is_slice_by(loop: Loop, node: cst.Subscript) -> bool:
     key = loop.frame.values.get(node.slice[0])
     return (
-        key is not None and not graphs.upstream([key], lambda *_: True).isdisjoint(loop.targets) and not _is_text(node)
+        key is not None and not graphs.upstream([key], graphs.any_link).isdisjoint(loop.targets) and not _is_text(node)
     )
 
 
@@ -49,7 +49,7 @@ def is_many(loops: tuple[Loop, ...], is_lenient: bool) -> bool:
     count = 1
     for loop in loops:
         iterable = loop.iterable
-        is_given = is_lenient and iterable is not None and any(each.has(Mark.ARGUMENT) for each in iterable.ancestry())
+        is_given = is_lenient and iterable is not None and iterable.is_given
         is_dict = iterable is not None and iterable.has(Mark.ENTRIES) and loop.length is None and not is_given
         if is_dict or (iterable is not None and iterable.has(Mark.MODULE)):
             continue

@@ -77,7 +77,7 @@ def _runs_steps(sketch: Sketch) -> bool:
 def may_store(sketch: Sketch) -> bool:
     if _runs_steps(sketch):
         return has_loop(sketch) or _stores(sketch.text) or any(map(_stores_on_self, sketch.helpers(sketch.calls)))
-    if "register_forward" in sketch.file.file.text and _is_hook(sketch):
+    if "register_forward" in sketch.text or is_forward_hook(sketch.name, sketch.file.file.text):
         return _stores(sketch.text)
     if sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.raw):
         return False
@@ -93,13 +93,11 @@ def _may_train(sketch: Sketch) -> bool:
     return "loss" in sketch.repeated or any(map(_STEP_CALL.fullmatch, sketch.repeated_calls))
 
 
-def _is_hook(sketch: Sketch) -> bool:
-    text = sketch.file.file.text
-    return (
-        "register_forward" in sketch.text
-        or sketch.name == "__call__"
-        or ("register_forward" in text and bool(re.search(rf"register_forward\w+\(\s*[\w.]*\b{sketch.name}\b", text)))
-    )
+def is_forward_hook(name: str, text: str) -> bool:
+    """Whether the file with this `text` may register the function `name` as a forward hook."""
+    if "register_forward" not in text:
+        return False
+    return name == "__call__" or bool(re.search(rf"register_forward\w+\(\s*[\w.]*\b{name}\b", text))
 
 
 def may_carry_state(sketch: Sketch) -> bool:

@@ -170,12 +170,12 @@ def obstacle(everywhere: list[Site]) -> str:
     return ""
 
 
+def input_sources(site: Site) -> set[Value]:
+    """All that the site's inputs were made from, with or without a graph."""
+    return graphs.upstream((value for each in site.forwards for value in each.inputs), graphs.any_link)
+
+
 def has_failed_switch(unit: Unit, site: Site) -> bool:
     """Whether the author tried to turn grad off here, which is TL402's or TL403's to report."""
-    inputs = graphs.upstream((value for each in site.forwards for value in each.inputs), _any_link)
-    is_volatile = "volatile" in unit.code.file.text and any(value.has(Mark.VOLATILE) for value in inputs)
+    is_volatile = "volatile" in unit.code.file.text and any(value.has(Mark.VOLATILE) for value in input_sources(site))
     return is_volatile or (not unit.code.is_top_level and bool(direct_facts(site.context, IdleSwitch)))
-
-
-def _any_link(_source: Value, _link: Link) -> bool:
-    return True
