@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -30,7 +29,6 @@ class Checked:
 
 def check(
     text: str,
-    tree: ast.Module | None,
     path: Path | None,
     workspace: Workspace,
     no_grad_decorators: Collection[str] = (),
@@ -39,11 +37,11 @@ def check(
 ) -> Checked:
     """Lint `text`, which is known to parse, as if it were the content of `path`.
 
-    `tree` is its `ast`, or None where only libcst knows its syntax. Every rule runs, since one finding can stand for
-    another; selection and `noqa` come afterwards. `screened=False` parses every function, to test the screens.
+    Every rule runs, since one finding can stand for another; selection and `noqa` come afterwards. `screened=False`
+    parses every function, to test the screens.
     """
     name = os.path.realpath(path) if path else None
-    project, file = Project(workspace, name), RECENT.linted(name, text, tree)
+    project, file = Project(workspace, name), RECENT.linted(name, text)
     rules = [rule.module for rule in RULES.values() if hasattr(rule.module, "check")]
     units = Units(Program(project, file, frozenset(no_grad_decorators)))
     found = {
@@ -64,15 +62,13 @@ def _work(file: File, rules: list[ModuleType], screened: bool) -> Iterator[tuple
     if file.is_test:  # Tests build graphs on purpose, and on inputs that are too small to matter.
         rules = [rule for rule in rules if getattr(rule, "APPLIES_TO_TESTS", False)]
     sketches, screens = sketch_of(file), {rule.applies for rule in rules}
-    applicable = {}
+    applicable: dict[object, list[ModuleType]] = {}
     for sketch in (sketches.top, *sketches.functions):
-        is_screened = screened and file.outline.is_split
-        passed = {screen for screen in screens if not is_screened or screen(sketch)}
-        applicable[sketch.source] = [rule for rule in rules if rule.applies in passed] if passed else []
-    if any(applicable.values()):
-        for code in (file.top, *file.namespace.functions):
-            if (chosen := applicable.get(code.text, rules)) and code.is_readable:
-                yield code, chosen
+        if passed := {screen for screen in screens if not screened or screen(sketch)}:
+            applicable[sketch.source] = [rule for rule in rules if rule.applies in passed]
+    for code in (file.top, *file.namespace.functions) if applicable else ():
+        if code.source in applicable and code.is_readable:
+            yield code, applicable[code.source]
 
 
 def _with_inner_functions(unit: Unit) -> list[Unit]:

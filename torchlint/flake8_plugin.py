@@ -28,7 +28,7 @@ def _shared() -> tuple[Configs, Workspace]:
 
 class Plugin:
     def __init__(self, tree: ast.Module, lines: list[str], filename: str) -> None:
-        self._tree = tree
+        """flake8 runs a plugin once for each file only if it takes `tree`."""
         self._lines = lines
         self._path = Path(os.path.abspath(filename))
 
@@ -38,7 +38,7 @@ class Plugin:
         try:
             settings = configs.settings(self._path)
             with contained(self._path):
-                script = Script(unsaved("".join(self._lines)), self._tree)
+                script = Script(unsaved("".join(self._lines)), is_valid=True)
                 # flake8 applies `noqa` itself, or not under `--disable-noqa`.
                 diagnostics = lint(script, self._path, settings, workspace, honour_noqa=False).diagnostics
         except (ConfigError, InternalError) as error:

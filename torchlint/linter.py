@@ -35,7 +35,7 @@ def lint(
     if document.text.strip():
         from torchlint import engine  # it imports libcst, which a cached run never needs
 
-        checked = engine.check(document.text, document.tree, path, workspace, settings.no_grad_decorators)
+        checked = engine.check(document.text, path, workspace, settings.no_grad_decorators)
         dependencies = checked.dependencies
         noqa = Noqa(document.text if honour_noqa else "")
         diagnostics += [

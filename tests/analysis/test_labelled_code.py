@@ -34,5 +34,5 @@ def test_a_second_fix_changes_nothing(path):
 @pytest.mark.parametrize("path", FIXTURES + CASES, ids=label)
 def test_screens_and_late_parsing_change_no_finding(path):
     text = path.read_text("utf-8")
-    screened = engine.check(text, ast.parse(text), None, Workspace()).findings
-    assert engine.check(text + "\n", None, None, Workspace(), screened=False).findings == screened
+    screened = engine.check(text, None, Workspace()).findings
+    assert engine.check(text + "\n", None, Workspace(), screened=False).findings == screened

@@ -87,9 +87,9 @@ def checked_names(monkeypatch):
     """The name of each file that reaches the engine in this process."""
     names, check = [], engine.check
 
-    def counting(text, tree, path, *rest):
+    def counting(text, path, *rest):
         names.append(path.name)
-        return check(text, tree, path, *rest)
+        return check(text, path, *rest)
 
     monkeypatch.setattr(engine, "check", counting)
     return names

@@ -1,6 +1,5 @@
 """Holds the findings and fixes of one program against what it does when it runs."""
 
-import ast
 import re
 from dataclasses import dataclass, field
 
@@ -38,7 +37,7 @@ class Verdict:
 
 def _lint(text):
     with contained(None):
-        return engine.check(text, ast.parse(text), None, Workspace()).findings
+        return engine.check(text, None, Workspace()).findings
 
 
 def examine(text):

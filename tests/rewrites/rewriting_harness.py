@@ -1,6 +1,5 @@
 """Fixes a small program in memory, and runs it before and after under real torch."""
 
-import ast
 import contextlib
 import io
 import textwrap
@@ -26,7 +25,7 @@ def named(table):
 
 
 def findings(text):
-    return check(text, ast.parse(text), None, Workspace()).findings
+    return check(text, None, Workspace()).findings
 
 
 def fixed(text, code):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -13,7 +12,9 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.parsing import Deferred, Outline, Piece
+from torchlint.analysis.imports import Import, imports_in
+from torchlint.analysis.outline import Deferred, Outline
+from torchlint.analysis.parsing import Piece
 from torchlint.analysis.tables import frameworks
 
 if TYPE_CHECKING:
@@ -29,36 +30,41 @@ _DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)
 _SETTER = re.compile(
     r"self\.(?:(\w+(?:, *[\w.]+)*)(?::[^=\n]*)? *=(?!=)|(?:register_\w+|add_module)\(\s*['\"](\w+))(.*)"
 )
-_NOT_TOP_LEVEL_CODE = (cst.FunctionDef, cst.Import, cst.ImportFrom)
+# A name that is called, indexed or looked into is not being bound there.
+_MAY_BE_BOUND = re.compile(r"(?<![\w.])(\w+)\b(?![(.\[])")
 
 CodeNode = cst.FunctionDef | cst.Lambda | cst.Module
 
 
 class Code:
-    """A function, a lambda or a file's top level."""
+    """A function or a lambda; or a top level: a class's, or without a `source` the file's."""
 
     def __init__(
         self,
         file: File,
-        source: Deferred | CodeNode,
+        source: Deferred | cst.FunctionDef | cst.Lambda | None,
         owner: ClassDefinition | None = None,
         parent: Code | None = None,
     ) -> None:
         self.file = file
         self.owner = owner
         self.parent = parent
-        self._source = source
-        if isinstance(source, Deferred):
+        self.source = source
+        self.is_top_level = source is None or (isinstance(source, Deferred) and source.is_class)
+        if isinstance(source, Deferred) and not self.is_top_level:
             self.name = source.name
         else:
-            self.name = source.name.value if isinstance(source, cst.FunctionDef) else ""
-        self.is_top_level = isinstance(source, cst.Module)
+            self.name = source.name.value if type(source) is cst.FunctionDef else ""
 
     @cached_property
     def _parsed(self) -> tuple[Piece, CodeNode]:
-        if isinstance(self._source, Deferred):
-            return self.file.outline.parse(self._source)
-        return self.parent.piece if self.parent else self.file.outline.top, self._source
+        if self.source is None:
+            piece = self.file.outline.parse_top()
+            return piece, piece.tree
+        if isinstance(self.source, Deferred):
+            piece, node = self.file.outline.parse(self.source)
+            return piece, node if type(node) is cst.FunctionDef else cst.Module([cst.ensure_type(node, cst.ClassDef)])
+        return (self.parent or self.file.top).piece, self.source
 
     @property
     def piece(self) -> Piece:
@@ -87,14 +93,12 @@ class Code:
 
     @cached_property
     def text(self) -> str:
-        if isinstance(self._source, Deferred):
-            return self.file.outline.text_of(self._source)
-        return self.file.outline.top_text if self.is_top_level else syntax.code(self._source)
+        if isinstance(self.source, Deferred):
+            return self.file.outline.text_of(self.source)
+        return self.file.outline.top_code if self.source is None else syntax.code(self.source)
 
     @cached_property
     def words(self) -> frozenset[str]:
-        if self.is_top_level:
-            return frozenset(syntax.words(self.node, _NOT_TOP_LEVEL_CODE))
         return frozenset(_WORD.findall(self.text))
 
     @cached_property
@@ -139,25 +143,44 @@ class Code:
 
 
 class ClassDefinition:
-    def __init__(self, file: File, node: cst.ClassDef, parent: Code | None) -> None:
+    def __init__(self, file: File, source: Deferred | cst.ClassDef, parent: Code | None) -> None:
         self.file = file
-        self.node = node
-        self.name = node.name.value
+        self._source = source
+        members: Iterable[Deferred | cst.FunctionDef]
+        if isinstance(source, Deferred):
+            self.name, self.scope = source.name, Code(file, source)
+            members = (member for member in source.members if not member.is_class)
+        else:
+            self.name, self.scope = source.name.value, parent or file.top
+            members = (each for each in syntax.statements(source.body.body) if type(each) is cst.FunctionDef)
+        self.all_methods = [file.code_of(member, parent, self) for member in members]
         self.methods: dict[str, Code] = {}
-        self.all_methods: list[Code] = []
-        self.fields: list[str] = []
-        self.constants: dict[str, cst.BaseExpression] = {}
-        for statement in syntax.statements(node.body.body):
-            if type(statement) is cst.FunctionDef:
-                method = file.code_of(statement, parent, self)
-                self.all_methods.append(method)
-                if method.name not in self.methods or f"@{method.name}." not in method.text:
-                    self.methods[method.name] = method
-            elif type(statement) is cst.AnnAssign:
-                self.fields.extend(syntax.target_names(statement.target))
-            for target in syntax.targets(statement):
-                if type(target) is cst.Name and (value := getattr(statement, "value", None)):
-                    self.constants[target.value] = value
+        for method in self.all_methods:
+            if method.name not in self.methods or f"@{method.name}." not in method.text:
+                self.methods[method.name] = method
+
+    @cached_property
+    def node(self) -> cst.ClassDef:
+        """At the top level, it is without its methods."""
+        if not isinstance(self._source, Deferred):
+            return self._source
+        if self.scope.is_readable:
+            return cst.ensure_type(self.scope.body[0], cst.ClassDef)
+        return cst.ClassDef(cst.Name("_"), cst.IndentedBlock([]), [cst.Arg(cst.Name("_unknown"))])
+
+    @cached_property
+    def fields(self) -> list[str]:
+        annotated = (each for each in syntax.statements(self.node.body.body) if type(each) is cst.AnnAssign)
+        return [name for each in annotated for name in syntax.target_names(each.target)]
+
+    @cached_property
+    def constants(self) -> dict[str, cst.BaseExpression]:
+        return {
+            target.value: value
+            for statement in syntax.statements(self.node.body.body)
+            for target in syntax.targets(statement)
+            if type(target) is cst.Name and (value := getattr(statement, "value", None))
+        }
 
     @cached_property
     def setters(self) -> dict[str, list[tuple[Code, str]]]:
@@ -171,15 +194,6 @@ class ClassDefinition:
 
 
 @dataclass(frozen=True)
-class Import:
-    """`from module import attribute`, or the module itself where there is no attribute."""
-
-    module: str
-    attribute: str | None = None
-    level: int = 0
-
-
-@dataclass(frozen=True)
 class Variable:
     """A name that a file's top level assigns."""
 
@@ -190,53 +204,54 @@ class Variable:
 Binding = Code | ClassDefinition | Import | Variable
 
 
-def imports_of(statement: cst.Import | cst.ImportFrom) -> Iterator[tuple[str, Import]]:
-    """The names that an import statement binds; `*` for a star import."""
-    if isinstance(statement, cst.Import):
-        for alias in statement.names:
-            name = syntax.dotted(alias.name) or ""
-            root = name.partition(".")[0]
-            yield (syntax.last_name(alias.asname.name), Import(name)) if alias.asname else (root, Import(root))
-        return
-    module, level = syntax.dotted(statement.module) or "", len(statement.relative)
-    if isinstance(statement.names, cst.ImportStar):
-        yield "*", Import(module, None, level)
-        return
-    for alias in statement.names:
-        name = syntax.last_name(alias.name)
-        yield syntax.last_name(alias.asname.name) if alias.asname else name, Import(module, name, level)
-
-
 class Namespace:
     """The names at a file's top level."""
 
     def __init__(self, file: File) -> None:
-        self.bindings: dict[str, Binding] = {}
+        self._file = file
+        self.declared: dict[str, Code | ClassDefinition | Import] = {}
         self.star_imports: list[Import] = []
         self.functions: list[Code] = []
-        self.statements = list(syntax.statements(file.top.body))
         self._words: dict[cst.CSTNode, set[str]] = {}
-        for statement in self.statements:
-            if type(statement) is cst.FunctionDef:
-                function = file.code_of(statement, None)
-                self.bindings[function.name] = function
-                self.functions.append(function)
-            elif type(statement) is cst.ClassDef:
-                self.bindings[statement.name.value] = self._add_class(file, statement)
-            elif type(statement) is cst.Import or type(statement) is cst.ImportFrom:
-                for name, imported in imports_of(statement):
+        for part in file.outline.top_level():
+            if isinstance(part, Deferred):
+                self.declared[part.name] = self._define(part)
+            elif "import" in part:
+                for name, imported in imports_in(part):
                     if name == "*":
                         self.star_imports.append(imported)
-                    elif not isinstance(self.bindings.get(name), Import):
-                        self.bindings[name] = imported
-            else:
-                for target in syntax.targets(statement):
-                    for name in syntax.target_names(target):
-                        self.bindings.setdefault(name, Variable(file, name))
+                    elif not isinstance(self.declared.get(name), Import):
+                        self.declared[name] = imported
+
+    def _define(self, deferred: Deferred) -> Code | ClassDefinition:
+        if not deferred.is_class:
+            self.functions.append(self._file.code_of(deferred, None))
+            return self.functions[-1]
+        definition = self._file.class_of(deferred, None)
+        self.functions.extend(definition.all_methods)
+        for member in deferred.members:
+            if member.is_class:
+                self._define(member)
+        return definition
+
+    def binding(self, name: str) -> Binding | None:
+        if name in self.declared:
+            return self.declared[name]
+        top = self._file.top
+        is_variable = name in self._maybe_bound and top.is_readable and name in top.local_names
+        return Variable(self._file, name) if is_variable else None
+
+    @cached_property
+    def _maybe_bound(self) -> set[str]:
+        return set(_MAY_BE_BOUND.findall(self._file.top.text))
+
+    @cached_property
+    def _statements(self) -> list[cst.CSTNode]:
+        return list(syntax.statements(self._file.top.body))
 
     def about(self, name: str, state_words: frozenset[str]) -> Iterator[cst.CSTNode]:
         """The statements that assign `name`, and the short ones that name it beside one of `state_words`."""
-        for statement in self.statements:
+        for statement in self._statements:
             if any(name in syntax.target_names(target) for target in syntax.targets(statement)):
                 if type(statement) in (cst.Assign, cst.AnnAssign):
                     yield statement
@@ -246,55 +261,52 @@ class Namespace:
                 if name in self._words[statement] and not state_words.isdisjoint(self._words[statement]):
                     yield statement
 
-    def _add_class(self, file: File, node: cst.ClassDef) -> ClassDefinition:
-        definition = file.class_of(node, None)
-        self.functions.extend(definition.all_methods)
-        for statement in syntax.statements(node.body.body):
-            if type(statement) is cst.ClassDef:
-                self._add_class(file, statement)
-        return definition
-
 
 def _is_parameter_walk(statement: cst.CSTNode) -> bool:
     return type(statement) is cst.For and syntax.last_name(statement.iter).endswith(("parameters", "children"))
 
 
 class File:
-    def __init__(self, path: str | None, text: str, tree: ast.Module | None) -> None:
+    def __init__(self, path: str | None, text: str) -> None:
         self.path = path
         self.text = text
-        self.outline = Outline(text, tree)
+        self.top = Code(self, None)
         self.sketch: FileSketch | None = None
-        self._codes: dict[cst.CSTNode, Code] = {}
-        self._classes: dict[cst.ClassDef, ClassDefinition] = {}
+        self._codes: dict[Deferred | cst.CSTNode, Code] = {}
+        self._classes: dict[Deferred | cst.CSTNode, ClassDefinition] = {}
 
     @cached_property
-    def top(self) -> Code:
-        return Code(self, self.outline.top.tree)
+    def outline(self) -> Outline:
+        return Outline(self.text)
 
     @cached_property
     def namespace(self) -> Namespace:
         return Namespace(self)
 
+    @cached_property
+    def whole_top(self) -> Piece:
+        """The top level with the imports that open it, which the tree of `top` leaves out."""
+        return self.outline.parse_top(with_preamble=True)
+
     def release(self) -> None:
         """Break the file's cycles, so that its trees are freed without the collector."""
-        top = [self.top] if "top" in vars(self) else []
         sketches = [self.sketch, self.sketch.top, *self.sketch.functions] if self.sketch else []
-        for each in (*top, *self._codes.values(), *self._classes.values(), *sketches, self):
+        for each in (self.top, *self._codes.values(), *self._classes.values(), *sketches, self):
             vars(each).clear()
 
     def code_of(
-        self, node: cst.FunctionDef | cst.Lambda, parent: Code | None, owner: ClassDefinition | None = None
+        self, node: Deferred | cst.FunctionDef | cst.Lambda, parent: Code | None, owner: ClassDefinition | None = None
     ) -> Code:
-        if node not in self._codes:
-            deferred = self.outline.deferred(node) if type(node) is cst.FunctionDef else None
-            self._codes[node] = Code(self, deferred or node, owner, parent)
-        return self._codes[node]
+        source = (self.outline.stubbed(node) if type(node) is cst.FunctionDef else None) or node
+        if source not in self._codes:
+            self._codes[source] = Code(self, source, owner, parent)
+        return self._codes[source]
 
-    def class_of(self, node: cst.ClassDef, parent: Code | None) -> ClassDefinition:
-        if node not in self._classes:
-            self._classes[node] = ClassDefinition(self, node, parent)
-        return self._classes[node]
+    def class_of(self, node: Deferred | cst.ClassDef, parent: Code | None) -> ClassDefinition:
+        source = (self.outline.stubbed(node) if type(node) is cst.ClassDef else None) or node
+        if source not in self._classes:
+            self._classes[source] = ClassDefinition(self, source, parent)
+        return self._classes[source]
 
     @cached_property
     def imported_packages(self) -> set[str]:
@@ -324,7 +336,7 @@ class File:
 
     @cached_property
     def has_global_switch(self) -> bool:
-        return "set_grad_enabled" in self.text and bool(_GLOBAL_SWITCH.search(self.outline.top_text))
+        return "set_grad_enabled" in self.text and bool(_GLOBAL_SWITCH.search(self.top.text))
 
     @cached_property
     def switches_grad_off(self) -> bool:

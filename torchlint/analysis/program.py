@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from torchlint.analysis.definitions import Code, File, Import, is_test_text
+from torchlint.analysis.definitions import Code, File, is_test_text
 from torchlint.analysis.facts import Frame, Trace, UnseenCall
+from torchlint.analysis.imports import Import
 from torchlint.analysis.resolver import Lineage, Resolver
 from torchlint.analysis.values import Function, Grad, Instance, Value
 from torchlint.analysis.walk.walker import Walker
@@ -206,10 +207,10 @@ class Program:
     def _importers(self, file: File, function: Code) -> Iterator[Code]:
         """The code in `file` that uses a module's function: by a name that it imports, or through the module."""
         name = function.name
-        bindings = file.namespace.bindings
-        aliases = [alias for alias, each in bindings.items() if isinstance(each, Import) and each.attribute == name]
+        declared = file.namespace.declared
+        aliases = [alias for alias, each in declared.items() if isinstance(each, Import) and each.attribute == name]
         for alias in dict.fromkeys([name, *aliases]):
-            is_ours = alias not in bindings or self.resolver.name(file, alias) is function
+            is_ours = not file.namespace.binding(alias) or self.resolver.name(file, alias) is function
             yield from _using(file, alias, re.compile(rf"\b{alias}\b" if is_ours else rf"\.{alias}\b").search)
 
     def _other_files(self, word: str, near: File) -> list[str]:
@@ -233,7 +234,7 @@ def _using(file: File, word: str, search: Callable[[str], object]) -> Iterator[C
     for code in file.namespace.functions:
         if word in code.text and search(code.text):
             yield code
-    if word in file.top.text and search(file.top.text) and word in file.top.words:
+    if word in file.top.text and search(file.top.text):
         yield file.top
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 from collections import OrderedDict
 
 from torchlint.analysis.definitions import File
 from torchlint.source.errors import ParseError
-from torchlint.source.syntax import parse
+from torchlint.source.syntax import check_syntax
 
 _MAX_CHARACTERS = 4_000_000
 
@@ -20,17 +19,20 @@ class RecentFiles:
         self._replaced: list[File] = []
         self._size = 0
 
-    def linted(self, path: str | None, text: str, tree: ast.Module | None) -> File:
+    def linted(self, path: str | None, text: str) -> File:
         while self._size > _MAX_CHARACTERS:
             self._drop(next(iter(self._files)))
         while self._replaced:
             self._replaced.pop().release()
-        return self._known(path, text) or self._add(File(path, text, tree))
+        return self._known(path, text) or self._add(File(path, text))
 
     def neighbour(self, path: str, text: str) -> File | None:
         """Another file of the project, or None where it does not parse."""
         try:
-            return self._known(path, text) or self._add(File(path, text, parse(text)))
+            if not self._known(path, text):
+                check_syntax(text)
+                self._add(File(path, text))
+            return self._files[path]
         except ParseError:
             return None
 
@@ -42,7 +44,7 @@ class RecentFiles:
 
     def _add(self, file: File) -> File:
         if file.path in self._files:
-            file.outline.take_over(self._drop(file.path).outline)
+            file.outline.parser.take_over(self._drop(file.path).outline.parser)
         self._files[file.path] = file
         self._size += len(file.text)
         return file

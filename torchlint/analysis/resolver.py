@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.definitions import ClassDefinition, Code, File, Import, Variable
+from torchlint.analysis.definitions import ClassDefinition, Code, File, Variable
+from torchlint.analysis.imports import Import
 from torchlint.analysis.recent_files import RECENT
 from torchlint.analysis.tables import frameworks, torch_api
 from torchlint.source.project import Project
@@ -73,11 +74,7 @@ class Resolver:
     def file(self, path: str) -> File | None:
         if path not in self._files:
             text = self.project.text(path) if path.endswith(".py") else None
-            found = None if text is None else RECENT.neighbour(path, text)
-            try:
-                self._files[path] = found if found and found.namespace else None
-            except (cst.ParserSyntaxError, RecursionError):
-                self._files[path] = None
+            self._files[path] = None if text is None else RECENT.neighbour(path, text)
         return self._files[path]
 
     def name(self, file: File, name: str) -> Target | None:
@@ -96,7 +93,7 @@ class Resolver:
         key = (file, name)
         if key not in self._names:
             self._names[key] = None  # Ends import cycles.
-            binding = file.namespace.bindings.get(name)
+            binding = file.namespace.binding(name)
             if binding is None:
                 self._names[key] = self._starred(file, name)
             else:
@@ -126,7 +123,7 @@ class Resolver:
         if not isinstance(owner, Package):
             return None
         file = self.file(owner.path)
-        if file and name in file.namespace.bindings and (found := self._defined(file, name)):
+        if file and file.namespace.binding(name) and (found := self._defined(file, name)):
             return found
         if not owner.path.endswith(".py") or os.path.basename(owner.path) == "__init__.py":
             folder = os.path.dirname(owner.path) if owner.path.endswith(".py") else owner.path

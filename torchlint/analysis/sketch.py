@@ -8,9 +8,9 @@ import re
 from functools import cached_property, lru_cache
 
 from torchlint.analysis.definitions import File
+from torchlint.analysis.outline import Deferred
 from torchlint.analysis.tables import frameworks, names, torch_api
 
-_PROSE = re.compile(r'\n[ \t]*(?:r?"""[^"]*(?:"(?!"")[^"]*)*"""|#.*)')
 _NAME = re.compile(r"def[ \t]+(\w+)")
 _CLASS = re.compile(r"class[ \t]+(\w+)")
 _IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|.*)")
@@ -18,8 +18,7 @@ _WORD = re.compile(r"\w+")
 # Matched on the reversed text, where a call starts with its bracket, which is far quicker to look for.
 _CALL_REVERSED = re.compile(r"\(([\w.]+|[\])])")
 _LOOP = re.compile(r"\n([ \t\f]*)(?:async[ \t]+)?(?:for|while)\b.*(?:\n(?:\1[ \t)\]].*|[ \t\f]*(?=\n)))*")
-_FOR = re.compile(r"for\b[^\n]*")
-_COMPREHENSION_LINES = 8
+_COMPREHENSION = re.compile(r"\S[ \t]+for\b")
 _CHORES = torch_api.MODULE_METHODS | torch_api.MODULE_MOVES | torch_api.MODULE_CHORES
 _MODEL_METHODS = frameworks.CLIP.forward_methods | {"forward"}
 _PYTHON_NAMES = frozenset({*dir(builtins), *keyword.kwlist, "cls"})
@@ -29,8 +28,8 @@ class FileSketch:
     def __init__(self, file: File) -> None:
         self.file = file
         outline = file.outline
-        self.top = Sketch(self, outline.top_text, "")
-        self.functions = [Sketch(self, outline.text_of(function), function.name) for function in outline.functions]
+        self.top = Sketch(self, None, outline.top_code)
+        self.functions = [Sketch(self, function, outline.code_of(function)) for function in outline.functions]
 
     @cached_property
     def defined(self) -> frozenset[str]:
@@ -65,7 +64,7 @@ class FileSketch:
             for _ in range(2 if found else 0):
                 called = "|".join(sorted(found - {"__init__", "forward"})) or "(?!)"
                 search = re.compile(rf"(?:{called})\(").search
-                found |= {each.name for each in self.functions if search(each.raw, each.raw.find("(") + 1)}
+                found |= {each.name for each in self.functions if search(each.text, each.text.find("(") + 1)}
             self._having[words] = frozenset(found)
         return self._having[words]
 
@@ -79,7 +78,7 @@ class FileSketch:
         return {}
 
     @cached_property
-    def by_text(self) -> dict[str, Sketch]:
+    def by_source(self) -> dict[object, Sketch]:
         return {each.source: each for each in (self.top, *self.functions)}
 
     def named(self, name: str) -> list[Sketch]:
@@ -94,16 +93,13 @@ class FileSketch:
 
 
 class Sketch:
-    def __init__(self, file: FileSketch, text: str, name: str) -> None:
-        self.file = file
-        self.source = text
-        self.raw = text.replace("\\\n", " ")
-        self.name = name
+    """`text` has one logical line to a line, without comments, and without strings other than one-word keys."""
 
-    @cached_property
-    def text(self) -> str:
-        """Without docstrings and comment lines."""
-        return _PROSE.sub("", self.raw) if '"""' in self.raw or "#" in self.raw else self.raw
+    def __init__(self, file: FileSketch, source: Deferred | None, text: str) -> None:
+        self.file = file
+        self.source = source
+        self.text = text
+        self.name = source.name if source else ""
 
     @cached_property
     def names(self) -> list[str]:
@@ -111,27 +107,15 @@ class Sketch:
         return _NAME.findall(self.text)
 
     def has(self, *words: str) -> bool:
-        raw = self.raw
-        found = [word for word in words if word in raw]
-        return bool(found) and any(word in self.text for word in found)
+        return any(map(self.text.__contains__, words))
 
     @cached_property
     def repeated(self) -> str:
-        """The text of its loops, and of the lines that end in a comprehension."""
-        if "for" not in self.raw and "while" not in self.raw:
+        """The text of its loops, and of the lines that have a comprehension."""
+        if "for" not in self.text and "while" not in self.text:
             return ""
-        text = self.text
-        parts = loops(text)
-        for found in _FOR.finditer(text):
-            before = text[max(text.rfind("\n", 0, found.start()), 0) : found.start()]
-            is_statement = not before.strip() and ":" in found.group()
-            if not is_statement and before[-1:].isspace() and " in " in found.group():
-                lines = text[max(found.start() - 600, 0) : found.end()].split("\n")
-                is_whole = before.count("[") + before.count("(") + before.count("{") > before.count(")") + before.count(
-                    "]"
-                )
-                parts.append("\n".join(lines[-1 if is_whole else -_COMPREHENSION_LINES :]))
-        return "\n".join(parts)
+        lines = (line for line in self.text.split("\n") if "for" in line and _COMPREHENSION.search(line))
+        return "\n".join([*loops(self.text), *lines])
 
     @cached_property
     def repeated_calls(self) -> set[str]:
@@ -146,7 +130,7 @@ class Sketch:
         return {callee.rpartition(".")[2] for callee in self.calls}
 
     def calls_any(self, functions: frozenset[str] | set[str]) -> bool:
-        return any(name in self.raw for name in functions) and not self.called_names.isdisjoint(functions)
+        return any(name in self.text for name in functions) and not self.called_names.isdisjoint(functions)
 
     def possible_modules(self, calls: set[str]) -> list[str]:
         """The callees that are not plainly functions, classes or a tensor's methods."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
+from itertools import chain, count
 
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.definitions import Import, imports_of
+from torchlint.analysis.imports import Import, imports_of
 from torchlint.analysis.parsing import Span
 from torchlint.analysis.unit import Unit
 from torchlint.findings import Edit
@@ -141,10 +142,9 @@ class Editor:
         return Span(self.span(argument).start, self.span(value.rpar[-1] if value.rpar else value).end)
 
     def fresh_name(self, wanted: str) -> str:
-        taken = set(re.findall(r"\w+", self.code.outermost.text)) | set(self.code.file.namespace.bindings)
-        return next(
-            name for name in (wanted, *(f"{wanted}_{n}" for n in range(2, len(taken) + 3))) if name not in taken
-        )
+        taken = set(re.findall(r"\w+", self.code.outermost.text))
+        candidates = chain([wanted], (f"{wanted}_{n}" for n in count(2)))
+        return next(name for name in candidates if name not in taken and not self.code.file.namespace.binding(name))
 
     def name_for(self, full_name: str) -> tuple[str, list[Edit]] | None:
         """How to spell something of torch's here, such as `torch.no_grad`, with the import that it needs if any."""
@@ -158,7 +158,7 @@ class Editor:
                 return name + full_name[len(known) :], []
         module, _, last = full_name.rpartition(".")
         name, statement = (module, f"import {module}") if module == "torch" else (last, f"from {module} import {last}")
-        if name in shadowed or name in self.code.file.namespace.bindings:
+        if name in shadowed or self.code.file.namespace.binding(name):
             return None
         return (full_name if module == "torch" else last), [self._add_import(statement, module.partition(".")[0])]
 
@@ -174,12 +174,12 @@ class Editor:
     def _top_imports(self) -> list[cst.Import | cst.ImportFrom]:
         """The imports that are sure to have run before this code: at the top level, unconditional, and above it."""
         file, code = self.code.file, self.code.outermost
-        top = file.top.piece
+        top = file.whole_top
         first_use = len(self.text) if code.is_top_level else code.piece.span(code.node).start
         return [
             small
-            for statement in file.top.body
-            for line in (statement.body.body if _must_succeed(statement) else [statement])  # type: ignore[attr-defined]
+            for statement in top.tree.body
+            for line in (statement.body.body if _must_succeed(statement) else [statement])  # type: ignore[union-attr]
             if type(line) is cst.SimpleStatementLine
             for small in line.body
             if isinstance(small, cst.Import | cst.ImportFrom) and top.span(small).start < first_use
@@ -193,7 +193,7 @@ class Editor:
     def head_lines(self) -> list[cst.SimpleStatementLine]:
         """The docstring and the imports that the file starts with, past any of a notebook's magics."""
         found: list[cst.SimpleStatementLine] = []
-        for line in self.code.file.top.body:
+        for line in self.code.file.whole_top.tree.body:
             if type(line) is not cst.SimpleStatementLine:
                 break
             first = line.body[0]
@@ -205,14 +205,14 @@ class Editor:
         return found
 
     def _add_import(self, statement: str, package: str) -> Edit:
-        top, leading = self.code.file.top, self.head_lines
+        top, leading = self.code.file.whole_top, self.head_lines
         related = [line for line in leading if re.match(rf"(?:from|import) {package}\b", syntax.code(line.body[0]))]
         if leading:
             anchor = related[0] if related and statement.startswith("import") else (related or leading)[-1]
             if related and statement.startswith("import"):
-                start = self.line_start(top.piece.span(anchor).start)
+                start = self.line_start(top.span(anchor).start)
                 return Edit(start, start, statement + "\n")
-            end = self.line_end(top.piece.span(anchor).end)
+            end = self.line_end(top.span(anchor).end)
             return Edit(end, end, "\n" + statement)
         start = 0
         while self.text.startswith("#", start) and "\n" in self.text[start:]:

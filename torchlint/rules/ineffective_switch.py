@@ -81,7 +81,7 @@ APPLIES_TO_TESTS = True
 
 
 def applies(sketch: Sketch) -> bool:
-    text = sketch.raw
+    text = sketch.text
     if "no_grad" in text or "inference_mode" in text:
         undecorated = re.sub(r"@.*", "", text)
         if _IDLE.search("\n" + undecorated) or re.search(r"\bor\s+[\w.]*(?:no_grad|inference_mode)", undecorated):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +24,6 @@ class Document(ABC):
     decoded: Decoded
     text: str
     """The Python that parses, with `\\n` for every newline. Findings and edits count offsets in it."""
-    tree: ast.Module | None
     unparsed: list[Unparsed]
 
     @abstractmethod

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchlint.source.errors import ParseError
+from torchlint.source.layout import brackets, layout_of
 from torchlint.source.lexing import TOKEN
 from torchlint.source.positions import Lines
 
@@ -21,8 +20,7 @@ _CHAINING_WORDS = frozenset({"and", "or", "not", "if", "for", "lambda", "await"}
 _FORMATTED = re.compile(r"(?i)r?[ft]r?[\"']+")
 _FIELD = re.compile(r"\{[^{}]{200,}\}")
 _BRANCH = re.compile(r"^([ \t\f]*)(if|elif)\b", re.MULTILINE)
-_DOCSTRING = re.compile(r'\s*r?"""[^"]*(?:"(?!"")[^"]*)*"""\s*')
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"([{"))
+_LINK = re.compile("|".join([r"""[-+*/%@&|^~.(\[{"'<>]""", *sorted(_CHAINING_WORDS)]))
 
 
 def check_size(text: str) -> None:
@@ -30,12 +28,17 @@ def check_size(text: str) -> None:
         raise ParseError(f"too large to lint: over {MAX_CHARACTERS:,} characters of code", _REMEDY)
 
 
-def check_nesting(text: str, tree: ast.Module | None) -> None:
-    """With a tree, only the few statements long enough to pass a limit are scanned."""
+def check_limits(text: str) -> None:
+    check_size(text)
     if text.count("elif") >= MAX_BRANCHES:
         _check_branches(text)
-    for start, end in _long_statements(text, tree) if tree else [(0, len(text))]:
-        _check_expressions(text, start, end)
+    layout, lines = layout_of(text), Lines(text)
+    if not layout.is_balanced:
+        _check_expressions(text, 0, len(text))
+        return
+    for index, line in enumerate(layout.lines):
+        if len(line) > 2 * MAX_BRACKETS and _may_be_too_deep(line):
+            _check_expressions(text, lines.start(layout.start(index)), lines.start(layout.ends[index] + 1))
 
 
 def _refusal(text: str, offset: int, what: str) -> ParseError:
@@ -54,35 +57,9 @@ def _check_branches(text: str) -> None:
         chains.append((indent, depth))
 
 
-def _long_statements(text: str, tree: ast.Module) -> Iterator[tuple[int, int]]:
-    """Cut the text at the rows where statements start, and keep the pieces that could hold too much."""
-    rows = {1}
-    pending: list[ast.AST] = list(tree.body)
-    while pending:
-        node = pending.pop()
-        fields = node.__dict__
-        if "lineno" in fields:
-            rows.add(fields["lineno"])
-        if "body" in fields:
-            pending += fields["body"]
-            for block in ("orelse", "handlers", "finalbody"):
-                pending += fields.get(block, ())
-        elif "cases" in fields:
-            pending += fields["cases"]
-    lines = text.split("\n")
-    ordered = sorted(rows)
-    start = 0
-    for row, next_row in zip(ordered, [*ordered[1:], len(lines) + 1], strict=True):
-        piece = "\n".join(lines[row - 1 : next_row - 1])
-        if len(piece) > MAX_BRACKETS and _may_be_too_deep(piece):
-            yield start, start + len(piece)
-        start += len(piece) + 1
-
-
-def _may_be_too_deep(piece: str) -> bool:
-    if len(piece) > MAX_CHAIN:
-        return not _DOCSTRING.fullmatch(piece)
-    return len(piece.encode("ascii", "ignore").translate(None, _NOT_BRACKETS)) > MAX_BRACKETS
+def _may_be_too_deep(line: str) -> bool:
+    """Only the few logical lines that have enough operators or brackets are scanned."""
+    return len(brackets(line)) > 2 * MAX_BRACKETS or (len(line) > MAX_CHAIN and len(_LINK.findall(line)) > MAX_CHAIN)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from torchlint.findings import Edit
 from torchlint.source.errors import ParseError
 from torchlint.source.lexing import logical_line_end
-from torchlint.source.syntax import parse
+from torchlint.source.syntax import check_syntax
 from torchlint.source.translation import Translation
 
 _PYTHON_CELL_MAGICS = frozenset({"capture", "debug", "memit", "prun", "time", "timeit"})
@@ -73,7 +73,7 @@ def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
 
 def _is_python(line: str) -> bool:
     try:
-        parse(line)
+        check_syntax(line)
     except ParseError:
         return False
     return True

@@ -19,7 +19,7 @@ from torchlint.source.errors import EditError, ParseError
 from torchlint.source.limits import check_size
 from torchlint.source.magics import python_of
 from torchlint.source.positions import Lines, Span
-from torchlint.source.syntax import parse
+from torchlint.source.syntax import check_syntax
 from torchlint.source.translation import Translation, UnixNewlines
 
 
@@ -52,7 +52,7 @@ class _Cell:
         if read_again is None or read_again.text != wanted:
             raise EditError("the edit would disturb a magic")
         try:
-            parse(wanted)
+            check_syntax(wanted)
         except ParseError as error:
             raise EditError("the edited cell would not stand alone") from error
         whole = Edit(0, len(self.unix.text), source.removesuffix("\n"))
@@ -83,11 +83,11 @@ class Notebook(Document):
                     length += len(python.text) + 1
         # The blank line tells an insertion at the end of a cell from one at the start of the next.
         self.text = "\n".join(cell.python.text for cell in self._cells)
-        self.tree = parse(self.text)
+        check_syntax(self.text)
 
     def _parses(self, cell: _Cell) -> bool:
         try:
-            parse(cell.python.text)
+            check_syntax(cell.python.text)
         except ParseError as error:
             offset = cell.start + Lines(cell.python.text).offset(error.row, error.column)
             self.unparsed.append(Unparsed(error.problem, error.remedy, cell.span(offset, offset)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 
 from torchlint.findings import Edit
@@ -10,31 +9,26 @@ from torchlint.source.document import Document, Unparsed
 from torchlint.source.edits import narrow
 from torchlint.source.encoding import Decoded
 from torchlint.source.errors import ParseError
-from torchlint.source.limits import check_nesting, check_size
+from torchlint.source.limits import check_limits
 from torchlint.source.positions import Lines, Span
-from torchlint.source.syntax import parse
+from torchlint.source.syntax import check_syntax
 from torchlint.source.translation import UnixNewlines
 
 
 class Script(Document):
-    def __init__(self, decoded: Decoded, tree: ast.Module | None = None) -> None:
-        """Give `tree` if a host has parsed the text already."""
+    def __init__(self, decoded: Decoded, *, is_valid: bool = False) -> None:
+        """`is_valid` says that a host has parsed the text already."""
         self.decoded = decoded
         self._unix = UnixNewlines(decoded.text)
         self.text = self._unix.text
         self._lines = Lines(self.text)
         self.unparsed = []
         try:
-            if tree is None:
-                tree = parse(self.text)
-            else:
-                check_size(self.text)
-                check_nesting(self.text, tree)
-            self.tree = tree
+            (check_limits if is_valid else check_syntax)(self.text)
         except ParseError as error:
             offset = self._lines.offset(error.row, error.column)
             self.unparsed.append(Unparsed(error.problem, error.remedy, self.span(offset, offset)))
-            self.text, self.tree = "", None
+            self.text = ""
 
     def span(self, start: int, end: int) -> Span:
         return self._lines.span(start, end)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
+import symtable
 import warnings
 
 from torchlint.source.errors import ParseError
-from torchlint.source.limits import check_nesting, check_size
+from torchlint.source.limits import check_limits
 from torchlint.source.positions import Lines
-
-# Before 3.11, `ast.parse` overflows the C stack on some tens of thousands of chained operators.
-_SAFE_FOR_AST = 20_000 if sys.version_info < (3, 11) else sys.maxsize
 
 _PYTHON_2 = re.compile(
     r"""(?:^|[:;])\s*(?:(?:print|exec)(?:\s+[\w"'%\[{]|["']|\s*>>) | raise\s+[\w.]+(?:\[\d\])?\s*,)
@@ -30,23 +27,24 @@ _NEWER_SYNTAX = re.compile(
 _STUMBLES = ("invalid syntax", "expected '('", "f-string")
 
 
-def parse(text: str) -> ast.Module | None:
-    """The tree of `text`, or None if its syntax is too new for this Python but libcst reads it. Raises `ParseError`."""
-    check_size(text)
-    if len(text) > _SAFE_FOR_AST:
-        check_nesting(text, None)
+def check_syntax(text: str) -> None:
+    """Raises `ParseError` unless this Python reads `text`, or libcst does and it has newer syntax."""
+    check_limits(text)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # such as invalid escapes, which are not ours to report
-            tree = ast.parse(text)
+            _parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        check_nesting(text, None)
-        if isinstance(error, SyntaxError) and _may_be_newer_python(text, error):
-            _parse_with_libcst(text, error)
-            return None
-        raise _explained(text, error) from error
-    check_nesting(text, tree)
-    return tree
+        if not (isinstance(error, SyntaxError) and _may_be_newer_python(text, error)):
+            raise _explained(text, error) from error
+        _parse_with_libcst(text, error)
+
+
+def _parse(text: str) -> None:
+    try:
+        symtable.symtable(text, "<unknown>", "exec")  # The quickest way to Python's parser: it builds no tree for us.
+    except SyntaxError:
+        ast.parse(text)  # Mistakes in scopes, such as a late `global`, do not hinder linting.
 
 
 def _may_be_newer_python(text: str, error: SyntaxError) -> bool:

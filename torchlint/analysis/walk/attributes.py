@@ -174,7 +174,7 @@ def _class_constant(walker: Walker, owner: Instance, name: str) -> Value | None:
         if (node := cls.constants.get(name)) is not None:
             if type(node) is cst.Name and node.value in cls.methods:
                 return walker.new(Function(cls.methods[node.value], owner.closure, owner))
-            walker.frame = Frame(cls.file.top, walker.tick(), None, None, owner.closure, (), (), is_setup=True)
+            walker.frame = Frame(cls.scope, walker.tick(), None, None, owner.closure, (), (), is_setup=True)
             value = walker.value(node)
             if type(value) is Container and f"{cls.name}.{name}" in cls.file.text:
                 walker.use(value, Usage.ESCAPED)  # What is read through the class is not followed.

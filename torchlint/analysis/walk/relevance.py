@@ -41,7 +41,7 @@ def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
     file = sketch_of(code.file)
     if code.name in file.differentiating:
         return True
-    sketch, has_module = file.by_text.get(code.text), any(map(is_module, given))
+    sketch, has_module = file.by_source.get(code.source), any(map(is_module, given))
     has_module |= function.receiver is not None and function.receiver is frame.receiver and ".eval()" in frame.code.text
     if sketch is None or sketch.runs_model(sketch.calls) or (has_module and sketch.possible_modules(sketch.calls)):
         return True

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import libcst as cst
 
-from torchlint.analysis.definitions import imports_of
 from torchlint.analysis.facts import IdleSwitch, Usage
+from torchlint.analysis.imports import imports_of
 from torchlint.analysis.values import Class, Data, Foreign, Function, Grad, Link, Switch
 from torchlint.analysis.walk import assignments, control, foreign, scopes
 

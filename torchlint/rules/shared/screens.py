@@ -54,7 +54,7 @@ def _stores(text: str) -> bool:
 
 
 def _stores_on_self(sketch: Sketch) -> bool:
-    text = _COUNTS.sub("", sketch.raw)
+    text = _COUNTS.sub("", sketch.text)
     return "self." in text and bool(_ADDS_TO_SELF.search(text) or (_SETS_OWN.search(text) and _folds(text, "self.")))
 
 
@@ -79,9 +79,9 @@ def may_store(sketch: Sketch) -> bool:
         return has_loop(sketch) or _stores(sketch.text) or any(map(_stores_on_self, sketch.helpers(sketch.calls)))
     if "register_forward" in sketch.text or is_forward_hook(sketch.name, sketch.file.file.text):
         return _stores(sketch.text)
-    if sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.raw):
+    if sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.text):
         return False
-    if sketch.name == "forward" or "def forward" in sketch.raw:
+    if sketch.name == "forward" or "def forward" in sketch.text:
         return any(map(_stores_on_self, (sketch, *sketch.helpers(sketch.calls))))
     if sketch.has("loss", *_STEPS) and has_loop(sketch) and _may_train(sketch) and _stores(sketch.repeated):
         return True
@@ -108,13 +108,13 @@ def may_carry_state(sketch: Sketch) -> bool:
 
 def _renews_own_state(sketch: Sketch) -> bool:
     """Whether it both reads and sets an attribute, other than a cache."""
-    text = sketch.raw
+    text = sketch.text
     assigned = re.findall(r"self\.\w+", " ".join(_TARGETS.findall(text))) if "self." in text else ()
     return any(text.count(name) > assigned.count(name) and "cache" not in name for name in assigned)
 
 
 def may_infer(sketch: Sketch) -> bool:
-    if _SWITCHED_OFF.match(sketch.raw):
+    if _SWITCHED_OFF.match(sketch.text):
         return False
     if sketch.has(".eval()", ".train(False"):
         return True
@@ -124,7 +124,7 @@ def may_infer(sketch: Sketch) -> bool:
         return sketch.has(*_DETACHES, "argmax", "no_grad") and bool(sketch.possible_modules(sketch.calls))
     file = sketch.file
     is_named = names.is_inference(sketch.name) or (
-        sketch.raw.count("def ") > 1 and any(map(names.is_inference, sketch.names))
+        sketch.text.count("def ") > 1 and any(map(names.is_inference, sketch.names))
     )
     if is_named or _has_held_out_loop(sketch) or not _SERVERS.isdisjoint(file.file.imported_packages):
         is_passed_on = bool(_MODEL_ARGUMENT.search(sketch.text))
@@ -139,12 +139,12 @@ def may_infer(sketch: Sketch) -> bool:
 
 
 def _has_held_out_loop(sketch: Sketch) -> bool:
-    iterables = _ITERABLE.findall(sketch.raw) if sketch.has("val", "test", "dev_") else ()
+    iterables = _ITERABLE.findall(sketch.text) if sketch.has("val", "test", "dev_") else ()
     return any(names.is_held_out_data(word) for each in iterables for word in re.findall(r"\w+", each))
 
 
 def may_repeat(sketch: Sketch) -> bool:
-    if sketch.name == "__init__" or not has_loop(sketch) or _SWITCHED_OFF.match(sketch.raw):
+    if sketch.name == "__init__" or not has_loop(sketch) or _SWITCHED_OFF.match(sketch.text):
         return False
     text, is_training = sketch.repeated, _runs_steps(sketch)
     # The module of one iteration is not that of the next.
@@ -189,7 +189,7 @@ def _is_read_elsewhere(name: str, loop: str) -> bool:
 
 def writes_in_nested_loops(sketch: Sketch) -> bool:
     """Whether something that may be a tensor is assigned by index inside two loops."""
-    if sketch.raw.count("for ") + sketch.raw.count("while ") < 2 or _SWITCHED_OFF.match(sketch.raw):
+    if sketch.text.count("for ") + sketch.text.count("while ") < 2 or _SWITCHED_OFF.match(sketch.text):
         return False
     inner = "\n".join(each for outer in loops(sketch.text) for each in loops(outer[1:].partition("\n")[2]))
     for name in set(_INDEXED.findall(inner)):
