@@ -352,6 +352,7 @@ def is_test_text(path: str, text: str) -> bool:
     """Whether a file holds unit tests. A `test.py` that scores a model does not."""
     name = os.path.basename(path)
     is_named = name.startswith("test_") or name.endswith("_test.py") or name == "conftest.py"
-    return (is_named and "assert" in text and "def test" in text) or (
+    has_checks = "assert" in text or "tests" in path.split(os.sep)[-4:-1]
+    return (is_named and has_checks and "def test" in text) or (
         ("pytest" in text or "unittest" in text) and bool(_TEST_IMPORT.search(text))
     )

@@ -157,8 +157,16 @@ class Program:
         for frame in context.frame.descendants() if lineage else ():
             is_overridden = lineage and frame.code.name == code.name and frame.code.owner in lineage.classes[1:]
             may_be_subclass = type(frame.receiver) is Instance and not frame.receiver.loops
-            if is_overridden and may_be_subclass and frame.result:
+            is_sibling = frame.grad is Grad.OFF and self._overrides_the_same(frame.code, code)
+            if ((is_overridden and may_be_subclass) or is_sibling) and frame.result:
                 yield frame.grad, frame.result, False
+
+    def _overrides_the_same(self, one: Code, other: Code) -> bool:
+        """Whether both are subclasses' versions of one method, so that the caller of one may be given the other."""
+        if one is other or one.name != other.name or one.owner is None or other.owner is None:
+            return False
+        bases = self.resolver.lineage(other.owner).classes[1:]
+        return any(one.name in base.methods and base in bases for base in self.resolver.lineage(one.owner).classes[1:])
 
     def _hands_on(self, caller: Code, code: Code) -> bool:
         """Whether `caller` takes the function as a value, for someone else to call."""

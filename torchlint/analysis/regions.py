@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import libcst as cst
 
-from torchlint.analysis import graphs
+from torchlint.analysis import graphs, syntax
 from torchlint.analysis.facts import Backward, Forward, ModeChange, NeedsGradMode, Source, UnseenCall
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.need import Need, local_need
@@ -54,7 +54,9 @@ def needs_grad(unit: Unit, context: Context, node: cst.CSTNode) -> Need:
         return Need.POSSIBLE  # Leaving our block would undo that switch.
     if any(change.training for change in trace.during(ModeChange, extent) if change.frame is not context.frame):
         return Need.POSSIBLE
-    if any(_may_train(context, call, extent) for call in trace.during(UnseenCall, extent)):
+    if any(
+        _may_train(context, call, extent) or may_call_backward(unit, call) for call in trace.during(UnseenCall, extent)
+    ):
         return Need.POSSIBLE
     return unit.needs.of_values(context, _made(context, extent))
 
@@ -96,6 +98,18 @@ def _may_train(context: Context, call: UnseenCall, extent: range) -> bool:
         isinstance(value, Layer | Instance | Function) or value.has(Mark.MODULE) or value.identity in called
         for value in involved
     )
+
+
+def may_call_backward(unit: Unit, call: UnseenCall) -> bool:
+    """For a model whose class is not known: whether one of the project's methods by this name takes gradients."""
+    receiver = call.receiver
+    if type(receiver) is not Data or type(call.node) is not cst.Call:
+        return False
+    spelt = syntax.last_name(call.node.func.value) if type(call.node.func) is cst.Attribute else ""
+    if not (receiver.has(Mark.MODULE) or names.is_model(spelt)):
+        return False
+    methods = unit.units.program.resolver.methods_named(call.name)
+    return any(".backward(" in method.text or "autograd.grad(" in method.text for method in methods)
 
 
 def _takes_only_numbers(call: UnseenCall) -> bool:

@@ -64,7 +64,7 @@ module is taken to change nothing but its buffers, and not to read those in trai
 
 ## Stays quiet on
 
-- Loops that pass data from one iteration to the next: decoders, rollouts.
+- Loops that pass data from one iteration to the next: decoders, rollouts, a module whose hidden state is reset.
 - A walk over a `ModuleList`, a few views or scales, and a single layer or cell.
 - A list of unknown length that is never joined into one tensor, such as a feature pyramid; or that a caller
   out of sight passes in, unless it is named for frames, chunks, patches or the like.

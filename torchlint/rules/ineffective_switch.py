@@ -39,7 +39,8 @@ def confidence(model, x):
 ## Stays quiet on
 
 - `torch.set_grad_enabled(False)`, `requires_grad = False` on a tensor, and `detach_()`, which all work.
-- A misspelt flag on a tensor fresh from a factory such as `torch.zeros`, which has no gradient anyway.
+- A misspelt flag on a tensor fresh from a factory such as `torch.zeros`, which has no gradient anyway, and a
+  discarded `detach()` of a tensor that has no graph.
 - Objects of other kinds with a `requires_grad` or a `detach` of their own.
 
 ## Fix
@@ -57,7 +58,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from torchlint.analysis import graphs, regions, syntax
-from torchlint.analysis.facts import Assignment, Forward, IdleSwitch
+from torchlint.analysis.facts import Assignment, Forward, Guard, IdleSwitch
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
@@ -150,8 +151,15 @@ def _flags(context: Context) -> Iterator[Assignment]:
         node = each.node
         if type(node) is cst.Assign and isinstance(each.owner, Value) and _MISSPELT.fullmatch(each.name):
             is_parameter = each.name == "requires_grad" and getattr(each.owner, "kind", None) is Kind.TENSOR
+            is_parameter |= each.name == "requires_grad" and any(map(_tests_for_tensor, each.guards))
             if not is_parameter and not syntax.is_name(node.value, "True"):
                 yield each
+
+
+def _tests_for_tensor(guard: Guard) -> bool:
+    """`isinstance(x, nn.Parameter)` holds, or `isinstance(x, nn.Module)` does not."""
+    words = syntax.words(guard.test) if type(guard.test) is cst.Call else set()
+    return bool(words & {"Parameter", "Tensor", "is_tensor"}) if guard.holds else {"isinstance", "Module"} <= words
 
 
 def _is_module(context: Context, value: Value) -> bool:
@@ -219,7 +227,7 @@ def _detach(unit: Unit, context: Context, statement: cst.Expr, call: cst.Call) -
     is_cell_output = type(unit.ancestors(statement)[1]) is cst.Module and (unit.code.file.path or "").endswith(".ipynb")
     if value is None or is_cell_output or not (graphs.is_tensor(value) or graphs.graph_of(value)):
         return None
-    if context.frame.grad is Grad.OFF:
+    if context.frame.grad is Grad.OFF or not _may_have_graph(value):
         return None
     editor, later = Editor(unit), range(context.frame.extents[statement].start, context.trace.clock + 1)
     problem = f"{quote(call)} returns a new tensor, which is dropped, so {quote(subject)} keeps its graph"
@@ -230,6 +238,11 @@ def _detach(unit: Unit, context: Context, statement: cst.Expr, call: cst.Call) -
     meant = f"{editor.source(subject)} = {editor.source(call)}"
     fix = Fix(f"Write `{meant}`", (editor.replace(statement, meant),), safe=False) if is_assignable else None
     return finding(unit, "TL403", statement, problem, "assign the result", fix=fix)
+
+
+def _may_have_graph(tensor: Value) -> bool:
+    sources = graphs.upstream([tensor], graphs.keeps_graph)
+    return tensor.has(Mark.ARGUMENT) or any(source.suspect or getattr(source, "computed", False) for source in sources)
 
 
 def _trains_nothing(context: Context, value: Value) -> bool:

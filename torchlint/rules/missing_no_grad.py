@@ -45,6 +45,9 @@ def accuracy(model, loader):
 - Saliency and adversarial code, and activations that a hook hands to a loss.
 - Outputs returned to a caller that may train, and a result that is merely unused.
 - A training loop whose backward is not written yet or leaves a loss out, and unit tests.
+- A pass that is too small to matter. That is one made once, after training, on the training input, on a few samples
+  or for a plot; one that only feeds an assertion; a model's probe of itself with `torch.zeros` or the like; and a
+  single call of a model's own part, in no loop and not in eval mode, where the part's size is not in sight.
 
 ## Fix
 

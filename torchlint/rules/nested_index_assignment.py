@@ -64,7 +64,8 @@ cell, sizes that the code does not tie together), or where an element is read be
 
 - Lists, dicts and NumPy arrays.
 - Values with no graph: masks, targets, confusion matrices.
-- A single loop, and a tensor that a training program only uses detached.
+- A single loop.
+- A tensor that no backward goes through, in a program that has one or in a function named for inference.
 """
 
 from __future__ import annotations
@@ -76,7 +77,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Source, Store, Usage, common_loops
+from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Source, Store, common_loops
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.need import Need
 from torchlint.analysis.program import Context
@@ -158,9 +159,14 @@ def _is_for_constants(store: Store, origins: list[Origin]) -> bool:
 
 
 def _ends_without_backward(unit: Unit, context: Context, store: Store) -> bool:
-    """The copies are backward's, so a tensor that is only ever detached costs none."""
+    """The copies are backward's, so a tensor that no backward goes through costs none."""
     fate = fate_of([store.stored])
-    return Usage.CONSUMED in fate and bool(context.trace.all(Backward)) and unit.needs.of(context, fate) is Need.NONE
+    if fate.backwards:
+        return False
+    if names.is_inference(unit.code.name) or names.is_decoding(unit.code.name):
+        return True
+    is_finished = any(each.trace.all(Backward) for each in unit.everywhere)
+    return is_finished and unit.needs.of(context, fate) <= Need.UNLIKELY
 
 
 def _is_reported(unit: Unit, origin: Origin) -> bool:

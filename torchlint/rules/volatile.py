@@ -40,7 +40,7 @@ def predict(model, x):
 
 It removes the flag and adds `torch.no_grad()` around the forward calls that the tensor reaches. The fix is unsafe,
 since a caller may have come to rely on the graph. There is none where the flag is a variable, or the model runs in
-another function. Where a backward goes through the result, the fix only removes the flag.
+another function. Where a backward goes through the result, or grad is off already, the fix only removes the flag.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ def check(unit: Unit) -> Iterator[Finding]:
             switch = "torch.no_grad()" if is_constant else f"torch.set_grad_enabled(not {quote(flag)[1:-1]})"
             problem, remedy = "`volatile` has done nothing since PyTorch 0.4", "remove it"
             removal = removal if is_constant else None
-            if _is_in_training(context, tensor):
+            if _is_in_training(context, tensor) or _has_grad_off(context, tensor):
                 fix = Fix("Remove `volatile`", (removal,), safe=False) if removal else None
             else:
                 problem, remedy = (
@@ -101,6 +101,11 @@ def _is_in_training(context: Context, tensor: Value) -> bool:
     if not fed:
         return context.frame.code.name == "__init__" or bool(facts(context, Backward))
     return bool(facts(context, Backward)) and all(site.is_trained or not site.builds for site in fed)
+
+
+def _has_grad_off(context: Context, tensor: Value) -> bool:
+    fed = [forward for site in _fed_by(context, tensor) for forward in site.forwards]
+    return context.frame.grad is Grad.OFF or (bool(fed) and all(each.grad is not Grad.ON for each in fed))
 
 
 def _is_always_false(unit: Unit, flag: cst.BaseExpression) -> bool:
@@ -135,10 +140,6 @@ def _fix(unit: Unit, tensor: Value, removal: Edit) -> Fix | None:
     context = unit.alone[0]
     fed = _fed_by(context, tensor)
     message = "Remove `volatile`, and add `torch.no_grad()`"
-    if context.frame.grad is Grad.OFF or (
-        fed and all(each.grad is not Grad.ON for site in fed for each in site.forwards)
-    ):
-        return Fix("Remove `volatile`", (removal,), safe=False)
     if not fed or sites.obstacle(fed):
         return None
     edits = no_grad.around(unit, [site.node for site in fed], Need.LIKELY)

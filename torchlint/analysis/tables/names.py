@@ -24,6 +24,7 @@ _model_word = re.compile(
     r"model|\w*net|network|(auto)?encoder|decoder|backbone|generator|discriminator|classifier|critic|actor|policy"
     r"|teacher|student|transformer|cnn|rnn|lstm|mlp|vae|bert|extractor|denoiser"
 ).fullmatch
+_CONVERSION = re.compile(r"[a-z]+(?:2|_to_)[a-z]+$").search  # `state2policy`
 _qualifier = re.compile(r"[a-z]|ema|target|old|ref|local|eval|copy").fullmatch
 
 
@@ -36,16 +37,20 @@ def is_model(name: str) -> bool:
     makers = ("get", "load", "build", "create", "make", "init", "train", "test", "save", "run", "eval", "evaluate")
     if len(found) > 1 and found[-1] == "generator":  # Mostly Python's kind: `batch_generator`.
         return False
+    if _CONVERSION(name):
+        return False
     if len(found) > 1 and found[-1] == "extractor" and not found[-2].startswith("feat"):
         return False
     return bool(found) and bool(_model_word(found[-1])) and not (len(found) > 1 and found[0] in makers)
 
 
+is_whole_model = _has_part(r"model \w*net network backbone teacher")
 is_loss = _has_part(r"\w*loss(es)? criteri(on|a) crit cost objective mse bce nll")
 is_inference = _has_part(r"""
     eval evaluate evaluation val valid validate validation test testing predict prediction predictions infer inference
     generate sample embed extract serve classify
 """)
+is_decoding = _has_part(r"(de)?compress")
 is_training = _has_part(r"train training fit learn optimi[sz]e finetune")
 _DIFFERENTIATING = r"""
     \w*grad\w* backward backprop\w* jacobian hessian saliency cam attack\w* adversarial fgsm pgd attribut(e|ion)s?
@@ -60,7 +65,13 @@ is_reporting = _has_part(r"""
     vis render imsave imwrite savefig dump dumps report format postfix description scalars? histogram figure image
     images assert\w* jsonify
 """)
-is_freezing = re.compile(r"(?i)(?<!un)(?:freeze|frozen)|(?:requires?|toggle|disable|stop)_?grad").search
+is_plotting = _has_part(r"plot\w* \w*show display draw visuali[sz]\w*")
+is_freezing = lru_cache(maxsize=4096)(
+    re.compile(r"(?i)(?<!un)(?:freeze|frozen)|(?:requires?|toggle|disable|stop)_?grad").search
+)
+resets_state = re.compile(
+    r"_?(?:reset(?!_param)\w*|(?:init|begin|clear|zero|detach)\w*_(?:hidden|state|memory)\w*)"
+).fullmatch
 # Arguments of a `forward` that seldom carry a graph.
 is_constant_input = _has_part(r"""
     \w*masks? labels? targets? y gt truth ids? idx index(es)? indices lengths? lens? sizes? shape step epoch batch

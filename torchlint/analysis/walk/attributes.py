@@ -96,19 +96,19 @@ def _of_instance(walker: Walker, owner: Instance, name: str, node: cst.CSTNode) 
 def _is_left_from_training(walker: Walker, owner: Instance, name: str) -> bool:
     """Whether this reads, outside training, a statistic that an earlier call stored. Its graph is of no use there."""
     is_training = any(holds and syntax.dotted(test) == "self.training" for test, holds in walker.guards)
-    if is_training or not any(map(_excludes_training, walker.guards)):
+    if is_training or not any(map(excludes_training, walker.guards)):
         return False
     bound = walker.bindings.current.get((owner, name))
     is_stale = bound is None or bound.value.serial < walker.frame.serial or bound.value is owner.fields.get(name)
     return is_stale and bound is not None and not bound.value.has(Mark.PARAMETER)
 
 
-def _excludes_training(guard: Guard) -> bool:
+def excludes_training(guard: Guard) -> bool:
     test, holds = guard
     if type(test) is cst.UnaryOperation and type(test.operator) is cst.Not:
-        return _excludes_training(Guard(test.expression, not holds))
+        return excludes_training(Guard(test.expression, not holds))
     if type(test) is cst.BooleanOperation:
-        return _excludes_training(Guard(test.left, holds)) or _excludes_training(Guard(test.right, holds))
+        return excludes_training(Guard(test.left, holds)) or excludes_training(Guard(test.right, holds))
     return not holds and syntax.dotted(test) == "self.training"
 
 

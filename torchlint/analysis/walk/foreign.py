@@ -59,8 +59,7 @@ def call(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode) -> 
         result = python_calls.call(walker, name, arguments, node)
     if result is not None:
         return result
-    holds_objects = any(type(value) is Foreign and value.name == "builtins.object" for value in arguments.values)
-    if (package in frameworks.NUMERIC_PACKAGES and not holds_objects) or package in frameworks.RIVALS:
+    if (package in frameworks.NUMERIC_PACKAGES and not _holds_objects(arguments)) or package in frameworks.RIVALS:
         for value in arguments.values:
             if type(value) is Function:
                 frames.speculate(walker, value, node)
@@ -70,6 +69,11 @@ def call(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode) -> 
     result = unseen.call(walker, last, None, arguments, node)
     result.maker = name
     return result
+
+
+def _holds_objects(arguments: Arguments) -> bool:
+    """An array with `dtype=object` keeps the tensors themselves."""
+    return any(type(value) is Foreign and value.name == "builtins.object" for value in arguments.values)
 
 
 def switch_named(walker: Walker, name: str, node: cst.CSTNode) -> Switch | None:
@@ -103,6 +107,11 @@ def _torch(walker: Walker, name: str, last: str, arguments: Arguments, node: cst
         if last == "one_hot":
             return tensors.consume(walker, arguments.values, kind=Kind.TENSOR)
         return tensors.operate(walker, "functional", arguments.values, node, is_torch=True)
+    if name.startswith("torch.nn.Embedding") and last == "from_pretrained":
+        table = modules.layer(walker, module, Arguments())
+        if type(flag := arguments.get(1, "freeze")) is not Constant or flag.value:
+            table.mark(Mark.FROZEN)
+        return table
     if name.startswith("torch.nn.") and last[:1].isupper() and "utils" not in name:
         return modules.layer(walker, name, arguments)
     if name.startswith("torch.distributions."):

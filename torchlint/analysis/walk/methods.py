@@ -85,7 +85,7 @@ def _of_choice(walker: Walker, choice: Choice, name: str, arguments: Arguments, 
         branches.add(walker.bindings.undo(mark))
     branches.merge()
     if len(options) < len(choice.options):
-        results.append(unseen.call(walker, name, None, arguments, node))
+        results.append(unseen.call(walker, name, None, arguments, node, owner=choice))
     return attributes.picked(walker, choice, results)
 
 

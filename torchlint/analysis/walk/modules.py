@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from torchlint.analysis import syntax
+from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import Forward, Loops, ModeChange, NeedsGradMode, OptimizerCall, Source
 from torchlint.analysis.tables import frameworks, names, torch_api
 from torchlint.analysis.values import (
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 
 _MAX_MODULE_DEPTH = 3
 _MAX_HOOKS = 8
+_USES_PART = re.compile(r"self\.[\w.]+(?:\[.*\])?\(|for .*self\.|super\(|[(,] *self[,)]|\.(?:weight|bias)")
+_MAKES_WEIGHTS = re.compile(r"Parameter|nn\.(?!Dropout|Module\b)[A-Z]|requires_grad")
 _KEPT_ON_SELF = re.compile(r"self\.(\w+)(?:(?:\[.*\])?\s*[-+]?=[^=]|\.append)")
 
 
@@ -164,7 +167,12 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
             walker.record(NeedsGradMode(), fact.node)
         elif not code.decorator_names.isdisjoint({"no_grad", "inference_mode"}):
             return walker.derive(arguments.values, Link.MAYBE)
-    result = _output(walker, arguments.values, fact, Kind.UNKNOWN, Link.GUESS)
+    if code is not None and not _may_have_weights(module, code):
+        result = walker.derive(
+            arguments.values, Link.CUT if walker.grad is Grad.OFF else Link.GUESS, operation="forward"
+        )
+    else:
+        result = _output(walker, arguments.values, fact, Kind.UNKNOWN, Link.GUESS)
     if result.origin is not None:
         result.origin.is_guess = True
     if code is not None and "mask" in code.text and any("Transformer" in c.file.text for c in module.lineage.classes):
@@ -177,6 +185,16 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
         else:
             containers.absorb(walker, before, left)
     return result
+
+
+def _may_have_weights(module: Instance, forward: Code) -> bool:
+    """A module that only indexes a buffer, such as a positional encoding, starts no graph."""
+    lineage = module.lineage
+    if any(not base.endswith(".Module") for base in lineage.unseen_bases) or _USES_PART.search(
+        forward.text.partition("):")[2] or forward.text
+    ):
+        return True
+    return any(_MAKES_WEIGHTS.search(method.text) for cls in lineage.classes for method in cls.all_methods)
 
 
 def _run_hooks(walker: Walker, fact: Forward, result: Value) -> None:

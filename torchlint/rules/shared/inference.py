@@ -14,6 +14,7 @@ from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
 from torchlint.analysis.unit import Unit, facts
 from torchlint.analysis.values import Data, Grad
+from torchlint.analysis.walk.attributes import excludes_training
 from torchlint.rules.shared.evidence import (
     has_own_evidence,
     held_out_loops,
@@ -27,12 +28,14 @@ from torchlint.rules.shared.sites import (
     calls_eval,
     has_blind_backward,
     has_grad_off,
+    may_differentiate_inside,
     may_train_on_state,
     obstacle,
     runs_without_graph,
     sites_of,
     takes_gradients,
 )
+from torchlint.rules.shared.worth import is_negligible
 
 
 @dataclass
@@ -146,7 +149,10 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
     if is_seen_to:
         # Some caller sees to the grad mode, so only a caller that surely does not is worth a finding.
         showing = [site for site in showing if _is_sure_caller(site.context)]
+    showing = [site for site in showing if not _is_in_evaluation_branch(site)]
     if not showing or _is_callback(unit, showing) or any(map(may_train_on_state, everywhere)):
+        return None
+    if is_negligible(unit, showing) or any(may_differentiate_inside(unit, site) for site in showing):
         return None
     tolerated = tolerated_need(unit, showing[0])
     need = max(_need(unit, site, Need(tolerated + 1)) for site in everywhere)
@@ -157,6 +163,12 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
     ) and not any(map(has_blind_backward, everywhere))
     is_sure = is_sure and not any(_is_other_method(forward) for site in showing for forward in site.forwards)
     return Waste(showing[0], need, is_sure, None, obstacle(everywhere))
+
+
+def _is_in_evaluation_branch(site: Site) -> bool:
+    """What a `forward` does only in eval mode runs under the grad mode of an evaluation that is out of sight."""
+    is_root = site.context.trace.root.code.name == "forward"
+    return is_root and any(map(excludes_training, site.forwards[0].guards))
 
 
 def _is_left_to_caller(unit: Unit, site: Site) -> bool:

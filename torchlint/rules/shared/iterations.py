@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import graphs
-from torchlint.analysis.facts import Backward, Forward, Loop, Origin, Store, Storing, Usage, common_loops
+from torchlint.analysis.facts import Backward, Forward, Loop, Origin, Store, Storing, UnseenCall, Usage, common_loops
 from torchlint.analysis.fates import Fate, fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names, torch_api
@@ -224,6 +224,15 @@ def _is_refined(head: Value, following: Value, fed: set[Value]) -> bool:
     return head in fed and getattr(following, "computed", False) and following.identity is not head.identity
 
 
+def _has_hidden_state(context: Context, module: Value) -> bool:
+    """`net.init_hidden()` or `reset_net(net)` shows that a module out of sight carries state from call to call."""
+    return any(
+        names.resets_state(call.name)
+        and any(each and each.identity is module for each in (call.receiver, *call.arguments))
+        for call in context.trace.all(UnseenCall)
+    )
+
+
 def _is_repeated(context: Context, forward: Forward, loops: tuple[Loop, ...]) -> bool:
     """Whether it is the same module each time, with inputs that owe nothing to earlier iterations."""
     outer = loops[0]
@@ -238,6 +247,8 @@ def _is_repeated(context: Context, forward: Forward, loops: tuple[Loop, ...]) ->
     if any(target.identity in forward.module.ancestry() for loop in loops for target in loop.targets):
         return False
     if forward.is_frozen and not any(getattr(value, "computed", False) for value in forward.inputs):
+        return False
+    if type(forward.module) is Data and _has_hidden_state(context, forward.module):
         return False
     inner = context.trace.during(Forward, forward.extent)
     if any(each.is_checkpointed for each in inner):

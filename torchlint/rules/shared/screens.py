@@ -131,10 +131,10 @@ def may_infer(sketch: Sketch) -> bool:
         return is_passed_on or bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
     if sketch.name == "__init__" and not file.has_eval_mode:
         return False
+    if not sketch.name:
+        return sketch.uses_model or bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
     if sketch.has(*_TO_PYTHON):
         return bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
-    if not sketch.name and file.has_eval_mode and sketch.has("from_pretrained(", "print("):
-        return bool(sketch.possible_modules(sketch.calls))
     return (file.has_eval_mode or sketch.has(*_TO_NUMBERS)) and sketch.runs_model(sketch.calls)
 
 

@@ -7,16 +7,18 @@ from functools import cached_property
 
 import libcst as cst
 
-from torchlint.analysis import graphs
+from torchlint.analysis import graphs, regions
 from torchlint.analysis.facts import (
     Backward,
     Forward,
     Frame,
+    Guard,
     IdleSwitch,
     ModeChange,
     NeedsGradMode,
     Origin,
     Source,
+    UnseenCall,
     Usage,
 )
 from torchlint.analysis.fates import Fate, backpropagated, fate_of
@@ -37,7 +39,7 @@ class Site:
 
     def __post_init__(self) -> None:
         self.origins = self.context.trace.during(Origin, self.extent)
-        self.builds = [origin for origin in self.origins if origin.grad is Grad.ON and graphs.starts_graph(origin)]
+        self.builds = [origin for origin in self.origins if _builds(origin)]
 
     @cached_property
     def fate(self) -> Fate:
@@ -66,6 +68,18 @@ class Site:
     @property
     def is_returned(self) -> bool:
         return self.context.frame in self.fate.returned_from
+
+
+def _builds(origin: Origin) -> bool:
+    forward = origin.forward
+    while forward is not None and forward.outer is not None:
+        forward = forward.outer
+    is_ruled_out = forward is not None and forward.in_eval and any(map(_requires_training, forward.guards))
+    return origin.grad is Grad.ON and bool(graphs.starts_graph(origin)) and not is_ruled_out
+
+
+def _requires_training(guard: Guard) -> bool:
+    return guard.holds and type(guard.test) is cst.Attribute and guard.test.attr.value == "training"
 
 
 def sites_of(context: Context) -> dict[cst.CSTNode, Site]:
@@ -119,6 +133,10 @@ def takes_gradients(site: Site) -> bool:
     return is_asked and not site.fate.backwards
 
 
+def may_differentiate_inside(unit: Unit, site: Site) -> bool:
+    return any(regions.may_call_backward(unit, call) for call in site.context.trace.during(UnseenCall, site.extent))
+
+
 def may_train_on_state(site: Site) -> bool:
     """Whether the step's loss takes something off the module itself, as an auxiliary loss that the pass left there."""
     trace, first = site.context.trace, site.forwards[0]
@@ -137,8 +155,9 @@ def may_train_on_state(site: Site) -> bool:
 
 def runs_without_graph(site: Site) -> bool:
     """`.numpy()` on the output would fail if it had a graph, so something out of sight has turned grad off."""
-    is_guess = any(type(forward.module) is Data for forward in site.forwards) or site.context.trace.root.code.name
-    return bool(is_guess) and any(
+    root = site.context.trace.root.code
+    is_guess = any(type(forward.module) is Data for forward in site.forwards) or "set_grad_enabled" in root.file.text
+    return (is_guess or not root.is_top_level) and any(
         use.usage is Usage.NUMPY and graphs.graph_of(value, site.extent.start)
         for value in site.fate.reached
         for use in value.uses

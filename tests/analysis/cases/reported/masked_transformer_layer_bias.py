@@ -6,12 +6,12 @@ layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, dropout=0.0)
 x = torch.randn(2, 5, 8)
 loss = layer(x).pow(3).mean()
 loss.backward()
-bias = torch.randn(5, 5)
+held_out, bias = torch.randn(8, 5, 8), torch.randn(5, 5)
 
 
 def evaluate(model):
     model.eval()
-    return model(x, bias).pow(3).sum().item()  # expect: TL401
+    return model(held_out, bias).pow(3).sum().item()  # expect: TL401
 
 
 print(f"loss {float(evaluate(layer)):.6f}")

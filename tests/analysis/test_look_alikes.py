@@ -1,0 +1,233 @@
+"""Pairs of programs that differ in one place, `HERE`: the first filling is quiet, and the second is reported."""
+
+from textwrap import dedent
+
+import pytest
+from marked import diagnostics
+
+HEAD = "import torch\nfrom torch import nn\n"
+TRAINED = """
+    net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    x, held_out = load(), load()
+    for step in range(100):
+        net(x).sum().backward()
+    net.eval()
+"""
+PAIRS = {
+    "once more on the training input": ("TL401", TRAINED + "    print(net(HERE).argmax(1))", "x", "held_out"),
+    "once on a few samples": ("TL401", TRAINED + "    print(net(held_out[HERE]).argmax(1))", ":10", ":5000"),
+    "once on one sample": (
+        "TL401",
+        TRAINED + "    sample = held_out.HERE\n    print(net(sample).argmax(1))",
+        "unsqueeze(0)",
+        "flatten(1)",
+    ),
+    "a small pass that is repeated": (
+        "TL401",
+        TRAINED + "    HERE:\n        print(net(x).argmax(1))",
+        "if verbose",
+        "for _ in range(50)",
+    ),
+    "once for a picture": (
+        "TL401",
+        TRAINED + "    def HERE():\n        print(net(held_out).detach())\n    HERE()",
+        "plot_fit",
+        "score",
+    ),
+    "a sanity check": (
+        "TL401",
+        """
+        def test(model, x, y):
+            model.eval()
+            out = model(x)
+            HERE
+        """,
+        "assert torch.allclose(out, y)",
+        "print(out.argmax(1))",
+    ),
+    "a probe for a constant": (
+        "TL401",
+        """
+        class Schedule(nn.Module):
+            def __init__(self):
+                self.net = nn.Sequential(nn.Linear(1, 8), nn.ReLU(), nn.Linear(8, 1))
+            def start(self, t):
+                return self.net(HERE).item()
+        """,
+        "torch.zeros(1, 1)",
+        "t",
+    ),
+    "one part of unknown size": (
+        "TL401",
+        """
+        class Wrapper(nn.Module):
+            def __init__(self, part):
+                self.HERE = part
+            def export(self, x):
+                return self.HERE(x).detach().numpy()
+        """,
+        "decoder",
+        "model",
+    ),
+    "a part without weights": (
+        "TL401",
+        """
+        class Positions(nn.Module):
+            def __init__(self):
+                self.table = HERE
+            def forward(self, at):
+                return self.table[at]
+        class Net(nn.Module):
+            def __init__(self):
+                self.positions = Positions()
+            def forward(self, x, at):
+                return x + self.positions(at).detach()
+        """,
+        "torch.zeros(9, 4)",
+        "nn.Parameter(torch.zeros(9, 4))",
+    ),
+    "a pretrained table": (
+        "TL401",
+        """
+        def embed(weights, loader):
+            model = nn.Embedding.from_pretrained(weightsHERE).eval()
+            for ids in loader:
+                print(model(ids).tolist())
+        """,
+        "",
+        ", freeze=False",
+    ),
+    "a helper that turns grad off in eval mode": (
+        "TL401",
+        """
+        def run(model, x):
+            if HERE:
+                return model(x)
+            with torch.no_grad():
+                return model(x)
+        def validate(model, loader):
+            model.eval()
+            for x in loader:
+                print(run(model, x).item())
+        """,
+        "model.training",
+        "x.ndim > 2",
+    ),
+    "a forward's own evaluation branch": (
+        "TL401",
+        """
+        class Gate(nn.Module):
+            def __init__(self, net):
+                self.net = net
+            def forward(self, x):
+                if HERE:
+                    return self.net(x).argmax(1)
+        """,
+        "not self.training",
+        "x.ndim > 2",
+    ),
+    "a model's method that takes gradients": (
+        "TL401",
+        """
+        class Editable(nn.Module):
+            def edit(self, x):
+                HERE
+        def validate(model, loader):
+            model.eval()
+            for x in loader:
+                print(step(model, x).item())
+        def step(model, x):
+            model.edit(x)
+            return model(x)
+        """,
+        "self.loss(x).backward()",
+        "self.seen = 1",
+    ),
+    "a sibling that is called with grad off": (
+        "TL401",
+        """
+        class Task:
+            def eval_step(self, model, x):
+                raise NotImplementedError
+        class Plain(Task):
+            def eval_step(self, model, x):
+                with torch.no_grad():
+                    return model(x).argmax(1)
+        class Masked(HERE):
+            def eval_step(self, model, x):
+                return model(x).argmax(1)
+        @torch.no_grad()
+        def evaluate(model, x):
+            return Plain().eval_step(model, x)
+        """,
+        "Task",
+        "object",
+    ),
+    "state inside an unknown module": (
+        "TL202",
+        """
+        def train(model, batch):
+            model.HERE()
+            outs = []
+            for t in range(batch.size(1)):
+                outs.append(model(batch[:, t]))
+            torch.stack(outs).std().backward()
+        """,
+        "init_hidden",
+        "train",
+    ),
+    "writes that no backward goes through": (
+        "TL301",
+        """
+        def train(model, x, n):
+            y = model(x)
+            table = torch.zeros(n, n)
+            for i in range(n):
+                for j in range(n):
+                    table[i, j] = y[i] * y[j]
+            HERE.sum().backward()
+        """,
+        "y",
+        "table",
+    ),
+    "a flag on what is tested to be a parameter": (
+        "TL403",
+        """
+        def freeze(part):
+            if HERE:
+                part.requires_grad = False
+            else:
+                print(list(part.parameters()))
+        """,
+        "isinstance(part, nn.Parameter)",
+        "verbose",
+    ),
+    "a discarded detach with no graph": (
+        "TL403",
+        """
+        def noise(model, x):
+            model.train()
+            y = HERE
+            y.detach()
+            return y
+        """,
+        "torch.randn(3)",
+        "model(x).relu()",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_one_difference_decides(name):
+    code, template, quiet, reported = PAIRS[name]
+    found = [
+        [each.code for each in diagnostics(HEAD + dedent(template).replace("HERE", filling))]
+        for filling in (quiet, reported)
+    ]
+    assert found == [[], [code]]
+
+
+def test_volatile_under_no_grad_claims_no_graph():
+    text = HEAD + "def test(model, x):\n    with torch.no_grad():\n        print(model(Variable(x, volatile=True)))\n"
+    (found,) = diagnostics(text)
+    assert found.message == "`volatile` has done nothing since PyTorch 0.4; remove it"
