@@ -37,8 +37,11 @@ def gc_paused() -> Iterator[None]:
 
 
 def collect_seldom() -> None:
-    """For a host's process, where the collector has to stay on. At its usual pace it would rescan our trees all day."""
-    gc.set_threshold(max(gc.get_threshold()[0], 200_000), 100, 100)
+    """For a host's process, where the collector has to stay on. Full collections would rescan our trees all day.
+
+    Young ones stay frequent, since the host's garbage is cheapest to free while it is still in the CPU's cache.
+    """
+    gc.set_threshold(max(gc.get_threshold()[0], 10_000), 10, 50)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ _DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)
 _SETTER = re.compile(
     r"self\.(?:(\w+(?:, *[\w.]+)*)(?::[^=\n]*)? *=(?!=)|(?:register_\w+|add_module)\(\s*['\"](\w+))(.*)"
 )
+_PLAIN_HEADING = re.compile(r"\s*class \w+(?:\(([\w., ]*)\))?:\s*")
 # A name that is called, indexed or looked into is not being bound there.
 _MAY_BE_BOUND = re.compile(r"(?<![\w.])(\w+)\b(?![(.\[])")
 
@@ -76,10 +77,10 @@ class Code:
 
     @cached_property
     def is_readable(self) -> bool:
-        """False for the rare valid function that libcst rejects."""
+        """False for the rare valid function that libcst rejects, and for a broken one in another file."""
         try:
             return self.node is not None
-        except cst.ParserSyntaxError:
+        except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError, SyntaxError, ValueError):
             return False
 
     @cached_property
@@ -169,15 +170,29 @@ class ClassDefinition:
         return cst.ClassDef(cst.Name("_"), cst.IndentedBlock([]), [cst.Arg(cst.Name("_unknown"))])
 
     @cached_property
+    def bases(self) -> list[str]:
+        """As written, without type arguments. Most headings are plain enough to read without a parser."""
+        heading = self.file.outline.heading_of(self._source) if isinstance(self._source, Deferred) else ""
+        if plain := _PLAIN_HEADING.fullmatch(heading):
+            return (plain[1] or "").replace(",", " ").split()
+        nodes = (base.value.value if type(base.value) is cst.Subscript else base.value for base in self.node.bases)
+        return [syntax.dotted(node) or syntax.last_name(node) for node in nodes]
+
+    @cached_property
+    def _statements(self) -> list[cst.CSTNode]:
+        is_bare = isinstance(self._source, Deferred) and not self.file.outline.has_variables(self._source)
+        return [] if is_bare else list(syntax.statements(self.node.body.body))
+
+    @cached_property
     def fields(self) -> list[str]:
-        annotated = (each for each in syntax.statements(self.node.body.body) if type(each) is cst.AnnAssign)
+        annotated = (each for each in self._statements if type(each) is cst.AnnAssign)
         return [name for each in annotated for name in syntax.target_names(each.target)]
 
     @cached_property
     def constants(self) -> dict[str, cst.BaseExpression]:
         return {
             target.value: value
-            for statement in syntax.statements(self.node.body.body)
+            for statement in self._statements
             for target in syntax.targets(statement)
             if type(target) is cst.Name and (value := getattr(statement, "value", None))
         }

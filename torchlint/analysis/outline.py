@@ -9,6 +9,7 @@ from functools import cached_property
 
 import libcst as cst
 
+from torchlint.analysis.imports import Import, imports_in
 from torchlint.analysis.parsing import Parser, Piece
 from torchlint.source.layout import layout_of
 
@@ -81,6 +82,16 @@ class Outline:
         rows = self._rows(definition.lines)
         return self.parser.lines.between(rows[0], rows[-1])
 
+    def heading_of(self, definition: Deferred) -> str:
+        return self._layout.lines[definition.heading]
+
+    def _body(self, cls: Deferred) -> list[int | Deferred]:
+        return list(self._parts(range(cls.heading + 1, cls.lines.stop), cls.members))
+
+    def has_variables(self, cls: Deferred) -> bool:
+        lines = [self._layout.lines[part] for part in self._body(cls) if isinstance(part, int)]
+        return cls.lines[-1] == cls.heading or any("=" in line or ":" in line for line in lines)
+
     def code_of(self, definition: Deferred) -> str:
         """Its logical lines."""
         return "\n".join(filter(None, self._layout.lines[definition.lines.start : definition.lines.stop]))
@@ -103,6 +114,11 @@ class Outline:
         return (self._layout.lines[part] if isinstance(part, int) else part for part in self._top_level)
 
     @cached_property
+    def imports(self) -> list[tuple[str, Import]]:
+        """Those inside functions too."""
+        return [found for line in self._layout.lines if "import" in line for found in imports_in(line)]
+
+    @cached_property
     def top_code(self) -> str:
         """The logical lines of the top level, without its imports and definitions."""
         return "\n".join(part for part in self.top_level() if isinstance(part, str) and not _IS_IMPORT(part))
@@ -111,7 +127,7 @@ class Outline:
         """A function; or a class without its methods and inner classes."""
         if not definition.is_class:
             return self.parser.statement(self.text_of(definition), self._rows(definition.lines))
-        body = list(self._parts(range(definition.heading + 1, definition.lines.stop), definition.members))
+        body = self._body(definition)
         is_flat = not any(isinstance(part, int) and self._layout.lines[part].rstrip()[-1] == ":" for part in body)
         needed = [part for part in body[1:] if isinstance(part, int) or not is_flat]
         return self.parser.statement(*self._skeleton([definition.heading, *body[:1], *needed]))

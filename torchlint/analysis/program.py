@@ -22,6 +22,7 @@ _MAX_MENTIONS = 16
 _MAX_CALLERS = (_MAX_MENTIONS, 6, 3)
 _MAX_CONTEXTS = 32
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t].*)?import[ \t]+(?:\([^)]*\)|(?:.*\\\n)*.*)", re.MULTILINE)
+_IMPORTED_WORD = re.compile(r"\w+|\*")
 _CALLED_BY_CLASS = ("forward", "__call__", "__init__")
 
 
@@ -250,6 +251,5 @@ def _may_import(text: str, function: Code) -> bool:
     """A quick test on a file's text, before it is parsed."""
     path = function.file.path or ""
     homes = (os.path.splitext(os.path.basename(path))[0], os.path.basename(os.path.dirname(path)))
-    imports = " ".join(_IMPORT.findall(text))
-    words = set(re.findall(r"\w+|\*", imports))
+    words = set(_IMPORTED_WORD.findall(" ".join(_IMPORT.findall(text))))
     return function.name in words or "*" in words or (f".{function.name}" in text and not words.isdisjoint(homes))

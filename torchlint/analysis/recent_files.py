@@ -6,7 +6,8 @@ from collections import OrderedDict
 
 from torchlint.analysis.definitions import File
 from torchlint.source.errors import ParseError
-from torchlint.source.syntax import check_syntax
+from torchlint.source.layout import layout_of
+from torchlint.source.limits import check_limits
 
 _MAX_CHARACTERS = 4_000_000
 
@@ -27,14 +28,14 @@ class RecentFiles:
         return self._known(path, text) or self._add(File(path, text))
 
     def neighbour(self, path: str, text: str) -> File | None:
-        """Another file of the project, or None where it does not parse."""
+        """Another file of the project, or None where it cannot even be split into statements."""
+        if known := self._known(path, text):
+            return known
         try:
-            if not self._known(path, text):
-                check_syntax(text)
-                self._add(File(path, text))
-            return self._files[path]
+            check_limits(text)
         except ParseError:
             return None
+        return self._add(File(path, text)) if layout_of(text).is_balanced else None
 
     def _known(self, path: str | None, text: str) -> File | None:
         if path not in self._files or self._files[path].text != text:

@@ -155,9 +155,8 @@ class Resolver:
     def lineage(self, cls: ClassDefinition) -> Lineage:
         if cls not in self._lineages:
             lineage = self._lineages[cls] = Lineage([cls], [])
-            for base in cls.node.bases:
-                node = base.value.value if type(base.value) is cst.Subscript else base.value
-                found = self.expression(cls.file, node)
+            for base in cls.bases:
+                found = self.dotted(cls.file, base)
                 if isinstance(found, ClassDefinition) and found is not cls:
                     inherited = self.lineage(found)
                     # A base that two parents share comes after both, as in Python's own order.
@@ -165,5 +164,5 @@ class Resolver:
                     lineage.classes.extend(inherited.classes)
                     lineage.foreign.extend(inherited.foreign)
                 else:
-                    lineage.foreign.append(found if isinstance(found, str) else syntax.last_name(node))
+                    lineage.foreign.append(found if isinstance(found, str) else base.rpartition(".")[2])
         return self._lineages[cls]

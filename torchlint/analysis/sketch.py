@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import keyword
 import re
+from collections.abc import Collection
 from functools import cached_property, lru_cache
 
 from torchlint.analysis.definitions import File
@@ -13,14 +14,16 @@ from torchlint.analysis.tables import frameworks, names, torch_api
 
 _NAME = re.compile(r"def[ \t]+(\w+)")
 _CLASS = re.compile(r"class[ \t]+(\w+)")
-_IMPORT = re.compile(r"import[ \t]+(\([^)]*\)|.*)")
+_HOOK = re.compile(r"register_forward\w+\(\s*(?:\w+\.)*(\w+)")
+_WRITTEN = re.compile(r"\s*(?:(?:async )?for (.*?) in |with .* as (.*)|(\(.*?\)|[^=(]*?(?:\[.*?\])?)\s*(?:=(?!=)|\())")
 _WORD = re.compile(r"\w+")
 # Matched on the reversed text, where a call starts with its bracket, which is far quicker to look for.
 _CALL_REVERSED = re.compile(r"\(([\w.]+|[\])])")
-_LOOP = re.compile(r"\n([ \t\f]*)(?:async[ \t]+)?(?:for|while)\b.*(?:\n(?:\1[ \t)\]].*|[ \t\f]*(?=\n)))*")
+_LOOP = re.compile(r"\n([ \t]*)(?![ \t])(?:async[ \t]+)?(?:for|while)\b.*(?:\n(?:\1[ \t].*|[ \t]*(?=\n)))*")
 _COMPREHENSION = re.compile(r"\S[ \t]+for\b")
 _CHORES = torch_api.MODULE_METHODS | torch_api.MODULE_MOVES | torch_api.MODULE_CHORES
 _MODEL_METHODS = frameworks.CLIP.forward_methods | {"forward"}
+_NOT_VARIABLES = frozenset({*keyword.kwlist, "self", "print"})
 _PYTHON_NAMES = frozenset({*dir(builtins), *keyword.kwlist, "cls"})
 
 
@@ -37,7 +40,7 @@ class FileSketch:
 
     @cached_property
     def imported(self) -> frozenset[str]:
-        return frozenset(_WORD.findall(" ".join(_IMPORT.findall(self.file.text))))
+        return frozenset(name for name, _ in self.file.outline.imports)
 
     def assigns(self, attribute: str) -> bool:
         """Whether the file may set the attribute. Where it has no class, anything may be set elsewhere."""
@@ -56,15 +59,24 @@ class FileSketch:
             each.has(*words) for each in (self.top, *self.functions)
         )
 
+    @cached_property
+    def hooks(self) -> frozenset[str]:
+        """The names of the functions that the file may register as forward hooks."""
+        text = self.file.text
+        return frozenset(["__call__", *_HOOK.findall(text)] if "register_forward" in text else ())
+
+    @cached_property
+    def called_by_forward(self) -> set[str]:
+        return {name for each in self.functions if each.is_forward for name in each.called_names}
+
     def having(self, *words: str) -> frozenset[str]:
         """The functions that have one of `words`, or call one that does."""
         if words not in self._having:
             present = [word for word in words if word in self.file.text]
-            found = {each.name for each in self.functions if present and each.has(*present)}
+            found = {each.name for each in self.functions if each.has(*present)} if present else set()
             for _ in range(2 if found else 0):
-                called = "|".join(sorted(found - {"__init__", "forward"})) or "(?!)"
-                search = re.compile(rf"(?:{called})\(").search
-                found |= {each.name for each in self.functions if search(each.text, each.text.find("(") + 1)}
+                called = found - {"__init__", "forward"}
+                found |= {each.name for each in self.functions if each.calls_any(called)}
             self._having[words] = frozenset(found)
         return self._having[words]
 
@@ -100,6 +112,7 @@ class Sketch:
         self.source = source
         self.text = text
         self.name = source.name if source else ""
+        self.is_forward = self.name.lstrip("_").startswith("forward")
 
     @cached_property
     def names(self) -> list[str]:
@@ -107,15 +120,23 @@ class Sketch:
         return _NAME.findall(self.text)
 
     def has(self, *words: str) -> bool:
-        return any(map(self.text.__contains__, words))
+        text = self.text
+        for word in words:  # noqa: SIM110 (twice as fast as `any`, and the screens spend their time here)
+            if word in text:
+                return True
+        return False
+
+    @cached_property
+    def loops(self) -> list[str]:
+        return loops(self.text)
 
     @cached_property
     def repeated(self) -> str:
         """The text of its loops, and of the lines that have a comprehension."""
-        if "for" not in self.text and "while" not in self.text:
+        if not self.has("for ", "while", "for(", "for\t"):
             return ""
         lines = (line for line in self.text.split("\n") if "for" in line and _COMPREHENSION.search(line))
-        return "\n".join([*loops(self.text), *lines])
+        return "\n".join([*self.loops, *lines])
 
     @cached_property
     def repeated_calls(self) -> set[str]:
@@ -123,14 +144,28 @@ class Sketch:
 
     @cached_property
     def calls(self) -> set[str]:
-        return callees(self.text)
+        return callees(self.text[self.text.find("def ") :].replace("(", " ", 1) if self.name else self.text)
 
     @cached_property
     def called_names(self) -> set[str]:
         return {callee.rpartition(".")[2] for callee in self.calls}
 
     def calls_any(self, functions: frozenset[str] | set[str]) -> bool:
-        return any(name in self.text for name in functions) and not self.called_names.isdisjoint(functions)
+        return self.has(*functions) and not self.called_names.isdisjoint(functions)
+
+    def fed_by(self, callees: Collection[str]) -> list[str]:
+        """The lines that call one of `callees`, or name a variable that may hold something that came of it."""
+        calls, lines = [f"{callee}(" for callee in callees], self.text.split("\n")
+        holders, found = set[str](), dict[int, str]()
+        for _ in range(2 if self.repeated else 1):
+            for index, line in enumerate(lines):
+                if index not in found and (
+                    any(map(line.__contains__, calls)) or (holders and not holders.isdisjoint(_WORD.findall(line)))
+                ):
+                    found[index], written = line, _WRITTEN.match(line)
+                    holders.update(_WORD.findall(written[written.lastindex or 0]) if written else ())
+                    holders -= _NOT_VARIABLES
+        return list(found.values())
 
     def possible_modules(self, calls: set[str]) -> list[str]:
         """The callees that are not plainly functions, classes or a tensor's methods."""
@@ -155,6 +190,12 @@ class Sketch:
         if names.is_model(name) or not (len(name) > 2 and name[0].isupper() and name[1].islower()):
             return True
         return f"\n{name} = " in self.file.file.text  # `Enc1 = Encoder()`
+
+    @cached_property
+    def model_calls(self) -> list[str]:
+        """The callees that may be modules, or helpers of the same file that run one."""
+        helpers = [each.name for each in self.helpers(self.calls) if each.names_model]
+        return [*self.possible_modules(self.calls), *helpers]
 
     def runs_model(self, calls: set[str]) -> bool:
         """Whether one of `calls` goes by a model's name, here or in a helper of the same file."""

@@ -74,7 +74,8 @@ _IDLE = re.compile(
     r"(?:[\n;:][ \t\f]*[\w.]*(?:no_grad|inference_mode)(?:\([^()\n]*\))?[ \t]*(?:[;#\n]|$)"
     r"|(?:no_grad|inference_mode)\([^()\n]*\)[ \t]*\)?\s*and\b)"
 )
-_FLAG = re.compile(r"\.requires_grad(?<!param\.requires_grad)(?<!\bp\.requires_grad)\s*=\s*(?!True)[^=\s]")
+_FLAG = re.compile(r"\.requires_grad\s*=\s*(?!True)[^=\s]")
+_ON_TENSOR = re.compile(r"\b(?:p|param|weight|bias|data)\.requires_grad\b")
 _MISSPELT_FLAG = re.compile(r"\.(?!requires_grad\b)_?requ?[ie]\w*[gG]\w*\s*=(?!=)")
 _DISCARDED = re.compile(r"[\n:;][ \t\f]*[\w.\[\]'\"]+(?:\.\w+\([^()\n]*\))*\.detach\(\)[\w.()'\"]*[ \t]*(?:[;#\n]|$)")
 
@@ -89,7 +90,11 @@ def applies(sketch: Sketch) -> bool:
             return True
     if ".req" in text or "._req" in text:
         is_over_modules = "children()" in text or "modules()" in text
-        if _FLAG.search(text) or _MISSPELT_FLAG.search(text) or (is_over_modules and ".requires_grad =" in text):
+        if (
+            _FLAG.search(_ON_TENSOR.sub("", text))
+            or _MISSPELT_FLAG.search(text)
+            or (is_over_modules and ".requires_grad =" in text)
+        ):
             return True
     return ".detach()" in text and bool(_DISCARDED.search("\n" + text))
 
@@ -98,13 +103,17 @@ def check(unit: Unit) -> Iterator[Finding]:
     found = {}
     for context in unit.alone:
         found.update({each.node: _idle_switch(unit, context, each) for each in direct_facts(context, IdleSwitch)})
-    has_candidates = any(any(_flags(context)) or any(_discarded(context)) for context in unit.alone)
-    for context in (*unit.alone, *unit.nearby) if has_candidates else ():
+    for context in (*unit.alone, *(unit.nearby if any(map(_depends_on_callers, unit.alone)) else ())):
         for each in _flags(context):
             found[each.node] = found.get(each.node) or _flag(unit, context, each)
         for statement, call in _discarded(context):
             found[statement] = found.get(statement) or _detach(unit, context, statement, call)
     return filter(None, found.values())
+
+
+def _depends_on_callers(context: Context) -> bool:
+    owners = (each.owner for each in _flags(context))
+    return any(_discarded(context)) or any(isinstance(each, Value) and each.is_given for each in owners)
 
 
 def _idle_switch(unit: Unit, context: Context, idle: IdleSwitch) -> Finding | None:

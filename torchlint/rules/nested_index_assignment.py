@@ -73,11 +73,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Source, Store, common_loops
+from torchlint.analysis.facts import FEW_ITERATIONS, Backward, Forward, Loop, Origin, Source, Store, Usage, common_loops
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.need import Need
 from torchlint.analysis.program import Context
@@ -103,7 +104,7 @@ class Writes:
 
 
 def check(unit: Unit) -> Iterator[Finding]:
-    if not any(_may_have_graph(each) for context in unit.alone for each in _nested_writes(context)):
+    if not _may_have_graph(unit):
         return
     seen: set[tuple[cst.CSTNode | None, str]] = set()
     for context in unit.everywhere:
@@ -140,12 +141,20 @@ def _nested_writes(context: Context) -> Iterator[Writes]:
             yield Writes(context, store, loops)
 
 
-def _may_have_graph(writes: Writes) -> bool:
-    """Whether the callers are worth asking: a tensor is written to, with something that may come from a model."""
-    store = writes.store
-    sources = graphs.upstream([store.stored], graphs.keeps_graph)
-    is_tensor = graphs.is_tensor(store.holder.identity) or store.holder.has(Mark.TENSOR)
-    return is_tensor and (store.stored.suspect or any(source.has(Mark.ARGUMENT) for source in sources))
+def _may_have_graph(unit: Unit) -> bool:
+    """Whether a tensor is written to with something that may come from a model, here or in a direct caller."""
+    stores = [each.store for context in unit.alone for each in _nested_writes(context)]
+    stored = [each.stored for each in stores if graphs.is_tensor(each.holder.identity) or each.holder.has(Mark.TENSOR)]
+    if any(value.suspect for value in stored):
+        return True
+    if not any(source.has(Mark.ARGUMENT) for source in graphs.upstream(stored, graphs.keeps_graph)):
+        return False
+    callers = unit.nearby if unit.code.parent else chain(unit.alone, unit.units.program.direct(unit.code))
+    return any(
+        each.store.stored.suspect or _calls_own_module(context, each.store)
+        for context in callers
+        for each in _nested_writes(context)
+    )
 
 
 def _is_tensor(store: Store) -> bool:
@@ -165,8 +174,15 @@ def _ends_without_backward(unit: Unit, context: Context, store: Store) -> bool:
         return False
     if names.is_inference(unit.code.name) or names.is_decoding(unit.code.name):
         return True
-    is_finished = any(each.trace.all(Backward) for each in unit.everywhere)
+    if any(each.may_have_grad_off for each in unit.everywhere) and _depends_on_flag(context, store):
+        return True  # The callers that turn grad off may be the only ones that set it.
+    is_finished = Usage.CONSUMED in fate or any(each.trace.all(Backward) for each in unit.everywhere)
     return is_finished and unit.needs.of(context, fate) <= Need.UNLIKELY
+
+
+def _depends_on_flag(context: Context, store: Store) -> bool:
+    tested = (name for guard in store.guards[len(context.frame.guards) :] for name in syntax.variables(guard.test))
+    return any(name in context.frame.values and context.frame.values[name].has(Mark.ARGUMENT) for name in tested)
 
 
 def _is_reported(unit: Unit, origin: Origin) -> bool:

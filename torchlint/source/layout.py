@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from itertools import accumulate, chain
+from itertools import accumulate
 
 _TRIPLE = [rf"{q * 3}[^{q}\\]*(?:(?:\\.|{q}(?!{q * 2}))[^{q}\\]*)*(?:{q * 3}|\\?\Z)" for q in "\"'"]
 _SINGLE = [rf"{q}[^{q}\\\n]*(?:\\.[^{q}\\\n]*)*{q}" for q in "\"'"]
@@ -54,6 +54,10 @@ def _is_balanced(code: str) -> bool:
     return not _opened(brackets(code))
 
 
+def _joined(rows: list[str]) -> str:
+    return " ".join([rows[0], *map(str.strip, rows[1:])])
+
+
 class Layout:
     """`lines` has each logical line on one line, blank ones too, and `ends` the row on which each one ends."""
 
@@ -66,8 +70,11 @@ class Layout:
         depths[-1] = 0
         self.ends = [row for row, depth in enumerate(depths, 1) if not depth]
         rows = code.replace(_OPEN, "").replace(_CLOSE, "").split("\n")
-        breaks = [" " if depth else "\n" for depth in depths]
-        self.lines = "".join(chain.from_iterable(zip(rows, breaks, strict=True))).split("\n")[:-1]
+        starts = [0, *self.ends]
+        self.lines = [
+            rows[start] if end == start + 1 else _joined(rows[start:end])
+            for start, end in zip(starts, self.ends, strict=False)
+        ]
 
     def start(self, index: int) -> int:
         """The row on which a logical line starts."""

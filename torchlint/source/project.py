@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import os
 import re
-import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+
+from torchlint.source.encoding import decode
+from torchlint.source.errors import ParseError
+from torchlint.source.translation import NEWLINE
 
 _ROOT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _NOT_SOURCE = frozenset({"__pycache__", "node_modules", "site-packages", "build", "dist"})
@@ -45,9 +47,8 @@ def _read(path: str) -> str | None:
     if data is None:
         return None
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data.replace(b"\r", b"\n", 4)).readline)
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
-    except (SyntaxError, ValueError, LookupError):
+        return NEWLINE.sub("\n", text) if "\r" in (text := decode(data).text) else text
+    except ParseError:
         return None
 
 

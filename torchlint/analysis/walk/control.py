@@ -146,7 +146,7 @@ def _midway(walker: Walker, mark: int) -> list[Changes]:
 def run_try(walker: Walker, node: cst.Try | cst.TryStar) -> bool:
     branches, start, mark = Branches(walker), walker.tick(), walker.bindings.mark()
     alive = walker.block(node.body.body)
-    attempted, midway = walker.bindings.changes(mark), _midway(walker, mark)
+    attempted, midway = walker.bindings.changes(mark), _midway(walker, mark) if node.handlers else []
     alive = alive and walker.block(node.orelse.body.body if node.orelse else ())
     branches.add(walker.bindings.undo(mark), alive)
     for handler in node.handlers:

@@ -9,7 +9,7 @@ import libcst as cst
 
 from torchlint.analysis import syntax
 from torchlint.analysis.definitions import Code
-from torchlint.analysis.facts import Forward, Loops, ModeChange, NeedsGradMode, OptimizerCall, Source
+from torchlint.analysis.facts import Forward, Loops, ModeChange, NeedsGradMode, OptimizerCall, Source, Usage
 from torchlint.analysis.tables import frameworks, names, torch_api
 from torchlint.analysis.values import (
     Arguments,
@@ -43,6 +43,8 @@ def layer(walker: Walker, full_name: str, arguments: Arguments) -> Value:
     name = full_name.rpartition(".")[2]
     given = arguments.get(0, "modules", "data")
     if name in ("Parameter", "Buffer"):
+        if given is not None:
+            walker.use(given, Usage.CONSUMED)
         tensor = walker.new(Data(Kind.TENSOR, "new"))
         tensor.mark(Mark.BUFFER if name == "Buffer" else Mark.PARAMETER)
         if (flag := arguments.get(1, "requires_grad")) is not None:

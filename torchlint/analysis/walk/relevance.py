@@ -106,7 +106,7 @@ def setters(owner: Instance, name: str, reader: Code) -> list[Code]:
             if is_called or (is_initial and _IS_OBJECT.search(value)):
                 found.append(method)
         if is_called and "requires_grad" in cls.file.text:
-            freezing = (method for method in cls.all_methods if "requires_grad" in method.text)
+            freezing = (method for method in cls.all_methods if "requires_grad" in method.text and name in method.text)
             found += [
                 method for method in freezing if re.search(rf"self\.{name}\b.*(?:\n.*)?requires_grad", method.text)
             ]

@@ -26,6 +26,7 @@ from torchlint.analysis.fates import Fate, fate_of
 from torchlint.analysis.graphs import Graph
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
+from torchlint.analysis.sketch import sketch_of
 from torchlint.analysis.unit import Unit, facts
 from torchlint.analysis.values import Constant, Container, Data, Grad, Kind, Mark, Value
 from torchlint.analysis.walk.assignments import own_value
@@ -33,7 +34,6 @@ from torchlint.findings import Finding, Fix
 from torchlint.fixes import detach
 from torchlint.fixes.editor import Editor
 from torchlint.rules.shared import inference
-from torchlint.rules.shared.screens import is_forward_hook
 from torchlint.rules.shared.wording import finding, quote, source_of
 
 
@@ -100,7 +100,7 @@ def _may_leak(context: Context) -> bool:
 def _is_from_caller(context: Context, store: Store) -> bool:
     """Whether only a caller can tell if the value has a graph: it is a hook's argument, or comes of a callback."""
     code = context.frame.code
-    is_hook = is_forward_hook(code.name, code.file.text)
+    is_hook = code.name in sketch_of(code.file).hooks
     sources = graphs.upstream([store.stored], graphs.keeps_graph)
     if is_hook or (context.frame.is_speculative and "register_forward" in code.outermost.text):
         return any(source.has(Mark.ARGUMENT) for source in sources)

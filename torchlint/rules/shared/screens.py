@@ -12,16 +12,24 @@ _BACKWARD_OR_HOOK = (*_BACKWARD, *(f"def {hook}(" for hook in sorted(frameworks.
 _STEPS = ("step", "train", "update", "learn", "fit", "run")
 _STEP_CALL = re.compile(r"[\w.]*(?:step|learn)|(?:[\w.]*[._])?train(?:_\w+)?|(?:self\.)?_?(?:update|fit|run)(?:_\w+)?")
 _ADDS = re.compile(r"[-+]=|\.(?:append|appendleft|extend|insert|add|put|update|setdefault|add\w*_|lerp_|copy_)\(")
+_WRITES_OR_ADDS = re.compile(r"\][ \t]*[-+*/]?=(?!=)")
 _WRITES = re.compile(r"\][ \t]*=(?!=)")
-_ASSIGNMENT = re.compile(r"^[ \t\f]*([\w.]+)[ \t]*=(?!=)((?:.*[(\[,\\]\n|.*\n(?=[ \t]*[-+*/]))*.*)", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"\n[ \t]*([\w.]+)[ \t]*=(?!=)(.*)")
 _ADDS_TO_SELF = re.compile(
     r"self\.[\w.]+(?:\[.*?\])*(?:\.\w+_\(.*\))?"
-    r"(?:[ \t]*[-+]=|\.(?:append\w*|extend|insert|update|add\w*|lerp_|copy_)\()"
+    r"(?:[ \t]*[-+]=|\.(?:append\w*|extend|insert|update|add\w*|lerp_|copy_)\().{0,4}"
     r"|self\.[\w.]+\[.*\][ \t]*=(?!=)"
 )
-_COUNTS = re.compile(r"(?:\+= 1|\.add_\(1\))(?=[ \t]*(?:[#\n]|$))")
+_COUNTS = re.compile(r"(?:\+= 1|\.add_\(1\))[ \t]*$")
 _TARGETS = re.compile(r"[\n;:][ \t\f]*((?:\(?[\w.]+\)?, *)*\(?[\w.]+\)?)[ \t]*=[^=]")
-_INDEXED = re.compile(r"(?:^|[:;])[ \t\f]*([\w.]+)\[(?!['\"])[^=]*\][ \t\\\n]*[-+*/]?=(?!=)", re.MULTILINE)
+_INDEXED = re.compile(r"[\n:;][ \t]*([\w.]+)\[(?!['\"])([^=\n]*)\][ \t]*[-+*/]?=(?!=)")
+_BINDING = re.compile(r"[\n:;][ \t]*((?:\(?[\w., ]+(?:\) *)?(?::[^=\n]*)?=(?!=))+)(.*)")
+_NAMES = re.compile(r"[\w.]+")
+_COLLECTION = re.compile(r"\s*(?:[\[{]|(?:\w+\.)?(?:\w*[dD]ict|list)\()")
+_READ = re.compile(r"[(,=] *((?:self\.)?\w+)(?=[,).\[])")
+_EVAL_MODE = re.compile(r"\.eval\(\)|\.train\(False")
+_USED_CALL = re.compile(r"(?:[=(\[,]|\b(?:return|yield|in)\b).*\(|\b\w*(?:model|net)\(")
+_KEEPS_OR_SHOWS = re.compile(r"^\s*(?:[\w.]+(?:\[.*\])?[.\w]*\(|self\.|[\w.]+\[.*\] *=|yield|if)|\+=|\bnp\.|['\"]")
 _TENSOR_MAKER = re.compile(r"(?<!np\.)(?:zeros|empty|ones|full|eye|rand|Tensor\(|tensor\(|\.new|clone\(|\.to\(|self\.)")
 _SETS_OWN = re.compile(r"self\.[\w.]+[ \t]*=(?!=)")
 _DETACHES = (".detach(", ".data")
@@ -45,7 +53,7 @@ def _folds(text: str, prefix: str = "") -> bool:
     """`x = ... x ...` with something added or multiplied."""
     return any(
         name.startswith(prefix) and name in value and any(sign in value for sign in ("+", "cat(", "lerp", "add("))
-        for name, value in _ASSIGNMENT.findall(text)
+        for name, value in _ASSIGNMENT.findall("\n" + text)
     )
 
 
@@ -54,8 +62,12 @@ def _stores(text: str) -> bool:
 
 
 def _stores_on_self(sketch: Sketch) -> bool:
-    text = _COUNTS.sub("", sketch.text)
-    return "self." in text and bool(_ADDS_TO_SELF.search(text) or (_SETS_OWN.search(text) and _folds(text, "self.")))
+    text = sketch.text
+    if "self." not in text:
+        return False
+    if any("cache" not in line[0] and not _COUNTS.search(line[0]) for line in _ADDS_TO_SELF.finditer(text)):
+        return True
+    return bool(_SETS_OWN.search(text)) and _folds(text, "self.")
 
 
 def _takes_gradients(sketch: Sketch) -> bool:
@@ -77,7 +89,8 @@ def _runs_steps(sketch: Sketch) -> bool:
 def may_store(sketch: Sketch) -> bool:
     if _runs_steps(sketch):
         return has_loop(sketch) or _stores(sketch.text) or any(map(_stores_on_self, sketch.helpers(sketch.calls)))
-    if "register_forward" in sketch.text or is_forward_hook(sketch.name, sketch.file.file.text):
+    has_inner_hook = sketch.has("register_forward") and (sketch.has("lambda") or len(sketch.names) > 1)
+    if has_inner_hook or sketch.name in sketch.file.hooks:
         return _stores(sketch.text)
     if sketch.name == "__init__" or _SWITCHED_OFF.match(sketch.text):
         return False
@@ -91,13 +104,6 @@ def may_store(sketch: Sketch) -> bool:
 def _may_train(sketch: Sketch) -> bool:
     """Whether a loop may run a training step that is in another file."""
     return "loss" in sketch.repeated or any(map(_STEP_CALL.fullmatch, sketch.repeated_calls))
-
-
-def is_forward_hook(name: str, text: str) -> bool:
-    """Whether the file with this `text` may register the function `name` as a forward hook."""
-    if "register_forward" not in text:
-        return False
-    return name == "__call__" or bool(re.search(rf"register_forward\w+\(\s*[\w.]*\b{name}\b", text))
 
 
 def may_carry_state(sketch: Sketch) -> bool:
@@ -116,26 +122,49 @@ def _renews_own_state(sketch: Sketch) -> bool:
 def may_infer(sketch: Sketch) -> bool:
     if _SWITCHED_OFF.match(sketch.text):
         return False
-    if sketch.has(".eval()", ".train(False"):
+    if _calls_in_eval_mode(sketch):
         return True
     if sketch.name in frameworks.GRAD_OFF_HOOKS:
         return False
-    if sketch.name == "forward":
-        return sketch.has(*_DETACHES, "argmax", "no_grad") and bool(sketch.possible_modules(sketch.calls))
+    if not sketch.name:
+        return sketch.uses_model or bool(sketch.model_calls) or _has_held_out_loop(sketch)
+    if sketch.is_forward:
+        return _feeds_any(sketch, *_DETACHES, "argmax", "no_grad")
     file = sketch.file
-    is_named = names.is_inference(sketch.name) or (
-        sketch.text.count("def ") > 1 and any(map(names.is_inference, sketch.names))
-    )
-    if is_named or _has_held_out_loop(sketch) or not _SERVERS.isdisjoint(file.file.imported_packages):
-        is_passed_on = bool(_MODEL_ARGUMENT.search(sketch.text))
-        return is_passed_on or bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
+    if _is_declared_inference(sketch):
+        return bool(_MODEL_ARGUMENT.search(sketch.text)) or bool(sketch.model_calls)
     if sketch.name == "__init__" and not file.has_eval_mode:
         return False
-    if not sketch.name:
-        return sketch.uses_model or bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
-    if sketch.has(*_TO_PYTHON):
-        return bool(sketch.possible_modules(sketch.calls)) or sketch.runs_model(sketch.calls)
-    return (file.has_eval_mode or sketch.has(*_TO_NUMBERS)) and sketch.runs_model(sketch.calls)
+    if _feeds_any(sketch, *_TO_PYTHON):
+        return True
+    if not (file.has_eval_mode or sketch.has(*_TO_NUMBERS)) or not sketch.runs_model(sketch.calls):
+        return False
+    lines = sketch.fed_by(sketch.model_calls)
+    return _feeds_any(sketch, *_TO_NUMBERS) or (file.has_eval_mode and any(map(_KEEPS_OR_SHOWS.search, lines)))
+
+
+def _calls_in_eval_mode(sketch: Sketch) -> bool:
+    """Whether the result of some call is used after a switch to eval mode. Setup code often ends with that switch."""
+    switch = _EVAL_MODE.search(sketch.text) if sketch.has(".eval()", ".train(False") else None
+    return switch is not None and bool(_USED_CALL.search(sketch.text, switch.end()) or "eval" in sketch.repeated)
+
+
+def _is_declared_inference(sketch: Sketch) -> bool:
+    if names.is_inference(sketch.name):
+        is_part = sketch.name.startswith("_") and not has_loop(sketch) and not sketch.has("loss")
+        return not is_part and sketch.name not in sketch.file.called_by_forward
+    has_named_part = sketch.text.count("def ") > 1 and any(map(names.is_inference, sketch.names))
+    return has_named_part or _has_held_out_loop(sketch) or not _SERVERS.isdisjoint(sketch.file.file.imported_packages)
+
+
+def _feeds_any(sketch: Sketch, *words: str) -> bool:
+    """Whether what a model returns may get to one of `words`."""
+    if not sketch.has(*words) or not (sketch.model_calls or sketch.is_forward):
+        return False
+    if sketch.model_calls and (sketch.has("register_forward") or ("no_grad" in words and sketch.has("no_grad"))):
+        return True
+    own = [callee for callee in sketch.calls if callee.startswith("self.") and callee.count(".") == 1]
+    return any(word in line for line in sketch.fed_by([*sketch.model_calls, *own]) for word in words)
 
 
 def _has_held_out_loop(sketch: Sketch) -> bool:
@@ -170,31 +199,41 @@ def _is_stack(sketch: Sketch, name: str) -> bool:
 
 
 def feeds_itself(sketch: Sketch, functions: frozenset[str]) -> bool:
-    """Whether a loop has `x = function([... x ...])`."""
-    if not sketch.has("cat(", "stack(", "concatenate("):
+    """Whether a loop has `x = function([... x ...])`, and does not plainly read `x`."""
+    if not sketch.has("cat(", "stack(", "concatenate(") or not has_loop(sketch):
         return False
-    text = sketch.repeated
-    pattern = (
-        rf"([\w.]+)[ \t]*=[^=;:]*?\b(?:{'|'.join(functions)})\(\s*[\[(](?:[^\n]*\n){{0,3}}?[^\n]*?(?<![\w.])\1\s*[,\])]"
+    grows = re.compile(
+        rf"(?<![\w.])([\w.]+)[ \t]*=[^=;:\n]*?\b(?:{'|'.join(functions)})\(\s*[\[(].*?(?<![\w.])\1\s*[,\])]"
     )
-    is_one_loop = len(re.findall(r"\b(?:for|while)\b", text)) == 1
-    return any(not (is_one_loop and _is_read_elsewhere(name, text)) for name in re.findall(pattern, text))
+    pending = list(sketch.loops)
+    while pending:
+        loop = pending.pop()
+        grown = set(grows.findall(loop))
+        if not all(_is_read(name, loop) for name in grown):
+            return True
+        pending += _inner_loops(loop) if grown else ()
+    return False
 
 
-def _is_read_elsewhere(name: str, loop: str) -> bool:
-    """Whether a whole line without a concatenation passes the tensor to a call."""
-    passes = re.compile(rf"^[ \t]*[\w., ]+ = [\w.\[\]]+\((?:[\w.]+, )*{re.escape(name)}[,).].*", re.MULTILINE)
-    return any("cat" not in line and "stack" not in line for line in passes.findall(loop))
+def _inner_loops(loop: str) -> list[str]:
+    return loops(loop[1:].partition("\n")[2])
+
+
+def _is_read(name: str, loop: str) -> bool:
+    """Whether a line without a concatenation passes the tensor to a call, or uses a part of it."""
+    lines = (line for line in loop.split("\n") if name in line and "cat" not in line and "stack" not in line)
+    return any(name in _READ.findall(line) for line in lines)
 
 
 def writes_in_nested_loops(sketch: Sketch) -> bool:
     """Whether something that may be a tensor is assigned by index inside two loops."""
-    if sketch.text.count("for ") + sketch.text.count("while ") < 2 or _SWITCHED_OFF.match(sketch.text):
+    if not _WRITES_OR_ADDS.search(sketch.repeated) or _SWITCHED_OFF.match(sketch.text):
         return False
-    inner = "\n".join(each for outer in loops(sketch.text) for each in loops(outer[1:].partition("\n")[2]))
-    for name in set(_INDEXED.findall(inner)):
-        made = re.findall(rf"{re.escape(name)}\b[\w, :.]*=(?!=)(.*)", sketch.text)
-        is_indexed_twice = bool(re.search(rf"{re.escape(name)}\[[^\n=]*(?:,|\]\[|[-+*])", inner))
-        if any(_TENSOR_MAKER.search(value) for value in made) or (not made and is_indexed_twice):
+    inner = "\n".join(each for outer in sketch.loops for each in _inner_loops(outer))
+    for name, index in set(_INDEXED.findall(inner)):
+        made = [value for targets, value in _BINDING.findall(sketch.text) if name in _NAMES.findall(targets)]
+        if any(_TENSOR_MAKER.search(value) and not _COLLECTION.match(value) for value in made):
+            return True
+        if not made and any(sign in index for sign in (",", "][", "-", "+", "*")):
             return True
     return False

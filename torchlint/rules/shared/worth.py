@@ -47,7 +47,7 @@ def _is_below_training_peak(unit: Unit, site: Site) -> bool:
     if not trace.root.code.is_top_level:
         return False
     modules, needed = {forward.module for forward in site.forwards}, backpropagated(trace)
-    passes = (each for each in trace.all(Forward) if each.module in modules and each.result)
+    passes = (each for each in trace.all(Forward) if each.module in modules and each.serial < site.extent.start)
     steps = [each for each in passes if each.result and not needed.isdisjoint(graphs.leaves(each.result))]
     if not steps:
         return False
