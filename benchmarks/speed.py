@@ -14,17 +14,15 @@ import os
 import re
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from corpus import libraries
 from editor_latency import edit_latencies
+from timing import Run, in_turns, median_cpus, run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TORCHLINT = [sys.executable, "-m", "torchlint", "--output-format", "concise"]
@@ -39,33 +37,6 @@ PLAIN_FLAKE8 = [
     *FLAKE8[3:],
 ]
 Row = tuple[str, str, str, bool]
-
-
-@dataclass(frozen=True)
-class Run:
-    cpu: float
-    wall: float
-    megabytes: float
-    findings: list[str]
-
-
-def run(command: list[str], target: Path) -> Run:
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        child = subprocess.Popen([*command, str(target)], stdout=output, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        wall = time.perf_counter() - start
-        if os.waitstatus_to_exitcode(status) not in (0, 1):
-            sys.exit(f"{' '.join(command)} failed on {target}")
-        output.seek(0)
-        found = sorted(re.findall(r"[^/\s]+:\d+:\d+: TL\d+.*", output.read()))
-    return Run(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024, found)
-
-
-def median_cpus(*jobs: tuple[list[str], Path], times: int = 9) -> list[float]:
-    """The jobs take turns, so that a slow spell of the machine hits them all."""
-    rounds = [[run(*job).cpu for job in jobs] for _ in range(times)]
-    return [statistics.median(each) for each in zip(*rounds, strict=True)]
 
 
 def training_script(lines: int) -> str:
@@ -101,17 +72,18 @@ class Cases:
     def peer(self) -> Iterator[Row]:
         if self.preflight is None:
             sys.exit("torch-preflight is not on PATH: install 0.5.0, or give --preflight")
-        theirs = run([self.preflight, "check", "--select", "TG001,TG002", "-j", "1"], self.corpus).cpu
-        ratio = theirs / self.cold.cpu
+        command = [self.preflight, "check", "--select", "TG001,TG002", "-j", "1"]
+        theirs, ours = in_turns(self.corpus, (command, 6), (COLD, 0.5))
+        ratio = theirs.cpu / ours.cpu
         yield (
             "cold, one process",
             "12 times torch-preflight",
-            f"{ratio:.1f} times ({self.cold.cpu:.1f} s, {theirs:.0f} s)",
+            f"{ratio:.1f} times ({ours.cpu:.1f} s, {theirs.cpu:.0f} s)",
             ratio >= 12,
         )
 
     def flake8(self) -> Iterator[Row]:
-        plain, ours = run(PLAIN_FLAKE8, self.corpus), run(FLAKE8, self.corpus)
+        plain, ours = in_turns(self.corpus, (PLAIN_FLAKE8, 1), (FLAKE8, 1.3))
         if ours.findings != self.cold.findings or plain.findings:
             sys.exit("flake8 and the command line disagree")
         added = ours.cpu / plain.cpu - 1
