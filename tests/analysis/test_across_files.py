@@ -1,5 +1,7 @@
+from textwrap import dedent
+
 import pytest
-from marked import assert_project_marked, diagnostics, fixed, write_project
+from marked import assert_marked, assert_project_marked, diagnostics, fixed, write_project
 
 from torchlint import engine
 from torchlint.source.project import Workspace
@@ -201,3 +203,19 @@ def test_a_caller_whose_layer_is_not_known_still_counts(tmp_path):
             sample_scores(system.table, ids).sum().backward()
     """
     assert_project_marked(tmp_path, {"sampling.py": sampling, "training.py": training})
+
+
+@pytest.mark.parametrize("mistake", ["def old():\n    print 'Python 2'\n", "class Empty:\n", "x = 'unterminated\n"])
+def test_a_mistake_in_a_neighbour_hides_only_its_own_function(tmp_path, mistake):
+    train = """
+        import torch
+        from meters import Meter
+
+        meter = Meter()
+        for x in batches:
+            loss = model(x).sum()
+            loss.backward()
+            meter.update(loss)  # expect: TL101
+    """
+    write_project(tmp_path, {"meters.py": dedent(METER) + mistake})
+    assert_marked(train, tmp_path / "train.py")

@@ -3,7 +3,7 @@
 from textwrap import dedent
 
 import pytest
-from marked import diagnostics
+from marked import diagnostics, fixed
 
 HEAD = "import torch\nfrom torch import nn\n"
 TRAINED = """
@@ -68,6 +68,88 @@ PAIRS = {
         """,
         "decoder",
         "model",
+    ),
+    "one observation through dense layers": (
+        "TL401",
+        """
+        net = nn.Sequential(nn.HERE(4, 8, 1), nn.ReLU(), nn.Linear(8, 2))
+        state = env.reset()
+        while True:
+            state, reward = env.step(net(torch.as_tensor(state)).argmax().item())
+        """,
+        "Linear",
+        "Conv2d",
+    ),
+    "one observation whose graph is kept": (
+        "TL401",
+        """
+        net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+        values = []
+        for state in states:
+            value = net(state.unsqueeze(0))
+            values.append(HERE)
+        print(torch.tensor(values).mean().item())
+        """,
+        "value.item()",
+        "value",
+    ),
+    "a part that freezes itself": (
+        "TL401",
+        """
+        class Features(nn.Module):
+            def __init__(self, train=HERE):
+                self.body = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3))
+                if not train:
+                    for p in self.parameters():
+                        p.requires_grad = False
+            def forward(self, x):
+                return self.body(x)
+        class Distance(nn.Module):
+            def __init__(self):
+                self.net = Features()
+            def forward(self, x, target):
+                return x - self.net(target).detach()
+        """,
+        "False",
+        "True",
+    ),
+    "a forward's argument that is a number": (
+        "TL101",
+        """
+        class Tracker(nn.Module):
+            def __init__(self):
+                self.mean = 0.5
+            def forward(self, score: HERE):
+                self.mean = 0.9 * self.mean + 0.1 * score
+                print(float(self.mean))
+        """,
+        "Optional[float]",
+        "torch.Tensor",
+    ),
+    "a switch in a method": (
+        "TL401",
+        """
+        class Service:
+            def start(self):
+                HERE
+            def predict(self, x):
+                return self.model(x).argmax(1)
+        """,
+        "torch.set_grad_enabled(False)",
+        "pass",
+    ),
+    "a few blocks": (
+        "TL301",
+        """
+        def train(model, x):
+            table = torch.zeros(9, 9)
+            for i in range(HERE):
+                for j in range(HERE):
+                    table[i : i + 1, j : j + 1] = model(x[i, j])
+            table.sum().backward()
+        """,
+        "4",
+        "9",
     ),
     "a part without weights": (
         "TL401",
@@ -231,3 +313,10 @@ def test_volatile_under_no_grad_claims_no_graph():
     text = HEAD + "def test(model, x):\n    with torch.no_grad():\n        print(model(Variable(x, volatile=True)))\n"
     (found,) = diagnostics(text)
     assert found.message == "`volatile` has done nothing since PyTorch 0.4; remove it"
+
+
+def test_a_statement_has_one_volatile_finding_and_loses_every_flag():
+    text = HEAD + "def test(model, x, y):\n    x, y = Variable(x, volatile=True), Variable(y, volatile=True)\n"
+    text += "    print(model(x) - y)\n"
+    assert [found.code for found in diagnostics(text)] == ["TL402"]
+    assert "volatile" not in fixed(text, unsafe=True)

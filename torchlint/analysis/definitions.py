@@ -28,8 +28,9 @@ _TEST_IMPORT = re.compile(r"^(?:import|from) (?:pytest|unittest)\b", re.MULTILIN
 _GLOBAL_SWITCH = re.compile(r"^[\w.= \t]*\bset_grad_enabled\(False\)[ \t]*(?:#.*)?$", re.MULTILINE)
 _DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)
 _SETTER = re.compile(
-    r"self\.(?:(\w+(?:, *[\w.]+)*)(?::[^=\n]*)? *=(?!=)|(?:register_\w+|add_module)\(\s*['\"](\w+))(.*)"
+    r"self\.(?:(\w+(?:, *[\w.]+)*)(?::[^=\n]*)? *=(?!=)|(?:register_\w+|add_module)\(\s*['\"](\w+))(?=(.*))"
 )
+_INDIRECT_READ = re.compile(r"(?:attrgetter\(|property\(lambda |\n[ \t]*case [\w.]+\((?=.*=)|['\"]: lambda )([^\n)]*)")
 _PLAIN_HEADING = re.compile(r"\s*class \w+(?:\(([\w., ]*)\))?:\s*")
 # A name that is called, indexed or looked into is not being bound there.
 _MAY_BE_BOUND = re.compile(r"(?<![\w.])(\w+)\b(?![(.\[])")
@@ -339,6 +340,12 @@ class File:
         return {name for names in found for name in _WORD.findall(names)}
 
     @cached_property
+    def indirect_attributes(self) -> set[str]:
+        """Attributes that are read in ways that the walk does not follow: `attrgetter`, patterns, tabled lambdas."""
+        is_hinted = any(word in self.text for word in ("attrgetter(", "property(lambda", ": lambda", " case "))
+        return set(_WORD.findall(" ".join(_INDIRECT_READ.findall(self.text)))) if is_hinted else set()
+
+    @cached_property
     def has_rival(self) -> bool:
         """Whether the file imports another library whose models and tensors go by torch's names."""
         return not self.imported_packages.isdisjoint(frameworks.RIVALS)
@@ -351,7 +358,11 @@ class File:
 
     @cached_property
     def has_global_switch(self) -> bool:
-        return "set_grad_enabled" in self.text and bool(_GLOBAL_SWITCH.search(self.top.text))
+        """Whether a statement turns grad off for whatever runs next: at the top level, or with no way back on."""
+        if "set_grad_enabled" not in self.text:
+            return False
+        is_final = self.text.count("set_grad_enabled(") == 1 and "backward" not in self.text
+        return bool(_GLOBAL_SWITCH.search(self.text if is_final else self.top.text))
 
     @cached_property
     def switches_grad_off(self) -> bool:

@@ -132,7 +132,11 @@ class Program:
 
     def _may_receive(self, caller: Code, code: Code) -> bool:
         """Whether `caller` makes an object that is only called further up, as a factory does."""
-        return code.name in _CALLED_BY_CLASS and caller.file is code.file and not caller.is_top_level
+        return (
+            code.name in _CALLED_BY_CLASS
+            and (caller.file is code.file or code.name == "__call__")
+            and not caller.is_top_level
+        )
 
     def _is_framework_hook(self, code: Code) -> bool:
         is_called_by_class = code.name in _CALLED_BY_CLASS or code.name.startswith("__")
@@ -178,7 +182,7 @@ class Program:
 
     def _callers(self, code: Code, everywhere: bool, limit: int) -> Mentions:
         if code.owner is not None and code.name in _CALLED_BY_CLASS:
-            makers = self.mentioning(code.owner.name, code, everywhere=False, limit=limit)
+            makers = self.mentioning(code.owner.name, code, everywhere and code.name == "__call__", limit=limit)
             own = [each for each in code.owner.all_methods if code.name == "__call__" and "self(" in each.text]
             return replace(
                 makers, codes=[*makers.codes, *(each for each in own if each is not code and each.is_readable)]

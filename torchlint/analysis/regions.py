@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
@@ -9,9 +11,13 @@ from torchlint.analysis.facts import Backward, Forward, ModeChange, NeedsGradMod
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
+from torchlint.analysis.resolver import TAKES_GRADIENTS
+from torchlint.analysis.sketch import sketch_of
 from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit
 from torchlint.analysis.values import Data, Function, Instance, Kind, Layer, Link, Mark, Switch, Value
+
+_LOADING = re.compile(r"__(?:getitem|iter|next)__|collate")
 
 
 def extent_of(unit: Unit, context: Context, node: cst.CSTNode) -> range | None:
@@ -58,6 +64,8 @@ def needs_grad(unit: Unit, context: Context, node: cst.CSTNode) -> Need:
         _may_train(context, call, extent) or may_call_backward(unit, call) for call in trace.during(UnseenCall, extent)
     ):
         return Need.POSSIBLE
+    if _may_train_lazily(context, extent):
+        return Need.POSSIBLE
     return unit.needs.of_values(context, _made(context, extent))
 
 
@@ -100,16 +108,28 @@ def _may_train(context: Context, call: UnseenCall, extent: range) -> bool:
     )
 
 
+def is_on_model(call: UnseenCall) -> bool:
+    function = getattr(call.node, "func", None)
+    spelt = syntax.last_name(function.value) if type(function) is cst.Attribute else ""
+    return call.receiver is not None and (call.receiver.has(Mark.MODULE) or names.is_model(spelt))
+
+
 def may_call_backward(unit: Unit, call: UnseenCall) -> bool:
-    """For a model whose class is not known: whether one of the project's methods by this name takes gradients."""
-    receiver = call.receiver
-    if type(receiver) is not Data or type(call.node) is not cst.Call:
+    """For an object whose class is not known: whether one of the project's methods by this name takes gradients."""
+    if type(call.receiver) is not Data:
         return False
-    spelt = syntax.last_name(call.node.func.value) if type(call.node.func) is cst.Attribute else ""
-    if not (receiver.has(Mark.MODULE) or names.is_model(spelt)):
-        return False
-    methods = unit.units.program.resolver.methods_named(call.name)
-    return any(".backward(" in method.text or "autograd.grad(" in method.text for method in methods)
+    return any(TAKES_GRADIENTS.search(method.text) for method in unit.units.program.resolver.methods_named(call.name))
+
+
+def _may_train_lazily(context: Context, extent: range) -> bool:
+    """Whether a loop here draws on a generator, a dataset or a `collate_fn` that may take gradients."""
+    trace = context.trace
+    loops = [loop for loop in trace.loops if loop.serial in extent and loop.iterable is not None]
+    given = (loop.iterable for loop in loops if loop.iterable and loop.iterable.serial < extent.start)
+    if trace.all(Backward) and any(getattr(each, "is_lazy", False) for each in given):
+        return True
+    files = {context.frame.code.file, trace.root.code.file} if loops else ()
+    return any(_LOADING.search(name) for file in files for name in sketch_of(file).differentiating)
 
 
 def _takes_only_numbers(call: UnseenCall) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import builtins
 import os
+import re
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 
 import libcst as cst
 
@@ -13,7 +15,7 @@ from torchlint.analysis import syntax
 from torchlint.analysis.definitions import ClassDefinition, Code, File, Variable
 from torchlint.analysis.imports import Import
 from torchlint.analysis.recent_files import RECENT
-from torchlint.analysis.tables import frameworks, torch_api
+from torchlint.analysis.tables import frameworks, names, torch_api
 from torchlint.source.project import Project
 
 
@@ -28,6 +30,10 @@ class Package:
 Target = Code | ClassDefinition | Variable | Package | str
 _NEVER_FOLLOWED = frozenset({"torch", "numpy", *sys.stdlib_module_names})
 _MAX_DEFINING_FILES = 40
+TAKES_GRADIENTS = re.compile(r"\.backward\(|(?:autograd\.|[ =])grad\(")
+_DIFFERENTIATING_FORWARD = re.compile(
+    rf"def forward\((?:.*\n(?! {{0,4}}def )){{0,200}}?.*(?:{TAKES_GRADIENTS.pattern})"
+)
 _NEUTRAL_BASES = ("builtins.", "abc.", "typing.", "typing_extensions.")
 
 
@@ -151,6 +157,20 @@ class Resolver:
             functions = (code for file in files if file for code in file.namespace.functions)
             self._methods[name] = [code for code in functions if code.name == name and code.owner]
         return self._methods[name]
+
+    @cached_property
+    def differentiating_forwards(self) -> list[Code]:
+        """The project's models that take gradients as they run, for forces or to adapt, and so need grad to be on."""
+        paths = dict.fromkeys(path for word in ("autograd", "backward") for path in self.project.files_mentioning(word))
+        likely = [path for path in paths if _DIFFERENTIATING_FORWARD.search(self.project.text(path) or "")]
+        files = [self._linted, *map(self.file, likely[:_MAX_DEFINING_FILES])]
+        return [
+            code
+            for file in files
+            for code in (file.namespace.functions if file and not file.is_test else ())
+            if code.name == "forward" and code.owner and not names.is_regulariser(code.owner.name)
+            if TAKES_GRADIENTS.search(code.text) and "enable_grad" not in code.text
+        ]
 
     def lineage(self, cls: ClassDefinition) -> Lineage:
         if cls not in self._lineages:

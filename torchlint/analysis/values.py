@@ -181,6 +181,8 @@ class Container(Value):
         self.newest: Store | None = None
         self.written_at = 0
         self.yielded_in: Loops = ()
+        # A generator, whose code runs in the grad mode of whoever iterates over it.
+        self.is_lazy = False
         # Its entries have been overwritten, so what it once held proves nothing.
         self.blurred = False
 

@@ -48,6 +48,8 @@ def accuracy(model, loader):
 - A pass that is too small to matter. That is one made once, after training, on the training input, on a few samples
   or for a plot; one that only feeds an assertion; a model's probe of itself with `torch.zeros` or the like; and a
   single call of a model's own part, in no loop and not in eval mode, where the part's size is not in sight.
+- One observation through dense layers, as when an agent acts, if its graph is not kept.
+- A model of unknown class that may be one of the project's whose `forward` takes gradients, as for forces.
 
 ## Fix
 
@@ -55,7 +57,8 @@ It adds `torch.no_grad()` to the function, or else to a loop or a statement: the
 It never adds `inference_mode`, whose tensors cannot be used in training later.
 
 The fix is safe when the model is proven to be a module and every use of its output is in sight. It is unsafe when the
-output goes through code that cannot be seen, and when a function serves both training and validation, where it adds
+output goes through code that cannot be seen, when the model's class is unknown and some `forward` in the project takes
+gradients, and when a function serves both training and validation, where it adds
 `torch.set_grad_enabled(flag)`.
 
 In eval mode and without grad, `nn.TransformerEncoder` and its layers take a fast path that zeroes padded positions and
@@ -76,7 +79,8 @@ from torchlint.analysis.need import Need
 from torchlint.analysis.unit import Unit
 from torchlint.findings import Finding, Fix
 from torchlint.fixes import no_grad
-from torchlint.fixes.declined import Declined, attempt
+from torchlint.fixes.declined import Declined, attempt, require
+from torchlint.fixes.editor import Editor
 from torchlint.rules.shared import inference, screens, sites
 from torchlint.rules.shared.inference import Waste
 from torchlint.rules.shared.wording import finding, quote
@@ -126,6 +130,7 @@ def _report(unit: Unit, wastes: list[Waste]) -> Finding:
 
 
 def _fix(unit: Unit, wastes: list[Waste], condition: str | None) -> Fix:
+    require(Editor(unit).name_for("torch.no_grad"), "`torch` is not plainly imported here")
     is_safe = all(waste.is_sure and waste.need is Need.NONE for waste in wastes)
     nodes = [waste.site.node for waste in wastes]
     for tolerated in (Need.NONE, Need.UNLIKELY) if is_safe else (Need.UNLIKELY, Need.LIKELY):

@@ -64,7 +64,7 @@ cell, sizes that the code does not tie together), or where an element is read be
 
 - Lists, dicts and NumPy arrays.
 - Values with no graph: masks, targets, confusion matrices.
-- A single loop.
+- A single loop; up to four writes in all; up to 16 if each is a block, as in `out[a:b, c:d]`.
 - A tensor that no backward goes through, in a program that has one or in a function named for inference.
 """
 
@@ -90,6 +90,8 @@ from torchlint.findings import Finding, Fix
 from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import inference, screens
 from torchlint.rules.shared.wording import finding, quote
+
+_FEW_BLOCKS = 16
 
 
 def applies(sketch: Sketch) -> bool:
@@ -136,9 +138,14 @@ def _nested_writes(context: Context) -> Iterator[Writes]:
             if loop.frame is context.frame and loop.node and not context.trace.during(Backward, loop.extent)
         ]
         counts = [loop.length for loop in loops]
-        is_few = None not in counts and math.prod(filter(None, counts)) <= FEW_ITERATIONS
+        is_few = None not in counts and math.prod(filter(None, counts)) <= _few(store.target)
         if len(loops) > 1 and not is_few and getattr(store.stored, "kind", None) is not Kind.PLAIN:
             yield Writes(context, store, loops)
+
+
+def _few(target: cst.Subscript) -> int:
+    is_block = any(type(each.slice) is cst.Slice and each.slice.upper for each in target.slice)
+    return _FEW_BLOCKS if is_block else FEW_ITERATIONS
 
 
 def _may_have_graph(unit: Unit) -> bool:

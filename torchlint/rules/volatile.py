@@ -73,9 +73,9 @@ def check(unit: Unit) -> Iterator[Finding]:
     editor, seen = Editor(unit), set()
     for context in unit.alone:
         for node, flag, tensor, removal in _flags(editor, context):
-            if node in seen or _is_always_false(unit, flag):
+            if unit.statement(node) in seen or _is_always_false(unit, flag):
                 continue
-            seen.add(node)
+            seen.add(unit.statement(node))
             is_constant = syntax.is_name(flag, "True")
             switch = "torch.no_grad()" if is_constant else f"torch.set_grad_enabled(not {quote(flag)[1:-1]})"
             problem, remedy = "`volatile` has done nothing since PyTorch 0.4", "remove it"

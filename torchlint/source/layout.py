@@ -9,10 +9,13 @@ from itertools import accumulate
 _TRIPLE = [rf"{q * 3}[^{q}\\]*(?:(?:\\.|{q}(?!{q * 2}))[^{q}\\]*)*(?:{q * 3}|\\?\Z)" for q in "\"'"]
 _SINGLE = [rf"{q}[^{q}\\\n]*(?:\\.[^{q}\\\n]*)*{q}" for q in "\"'"]
 # Since Python 3.12 a field can hold line breaks, and the quotes of the string around it.
-_FIELD = rf"""\{{(?:[^{{}}'"]|{"|".join(_SINGLE)}|\{{[^{{}}'"]*\}})*\}}"""
+_FIELD = rf"""\{{(?:[^{{}}'"]|{"|".join(_SINGLE)}|\{{[^{{}}'"]*\}}){{0,2000}}\}}"""
 _PREFIXED = r"(?:(?<=\b[fFtT].)|(?<=\b[rR][fFtT].)|(?<=\b[fFtT][rR].))"
 _FORMATTED = [rf"{q}{_PREFIXED}(?:[^{q}\\\n{{]|\\[^{{]|\\(?=\{{)|\{{\{{|(?!\{{\{{){_FIELD})*{q}" for q in "\"'"]
-_PROSE = re.compile("|".join([r"#[^\n]*", r"\\\n", *_TRIPLE, *_FORMATTED, *_SINGLE]), re.DOTALL)
+# A string without its closing quote ends with its line, so that broken code is not scanned over and over.
+_PROSE = re.compile(
+    "|".join([r"#[^\n]*", r"\\\n", *_TRIPLE, *_FORMATTED, *(f"{each}?" for each in _SINGLE)]), re.DOTALL
+)
 _IS_FORMATTED = re.compile(rf".{_PREFIXED}").match
 _IS_KEY = re.compile(r".(?!import\b)[\w/]*.").fullmatch
 _EXPRESSION = re.compile(r"\{([^{}]+)\}")

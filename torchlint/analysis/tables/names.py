@@ -50,6 +50,8 @@ is_inference = _has_part(r"""
     eval evaluate evaluation val valid validate validation test testing predict prediction predictions infer inference
     generate sample embed extract serve classify
 """)
+is_regulariser = _has_part(r"\w*loss(es)? criterion penalty regulari[sz]\w* attack\w* \w*cam meta maml learner")
+is_force = _has_part(r"forces? stress")
 is_decoding = _has_part(r"(de)?compress")
 is_training = _has_part(r"train training fit learn optimi[sz]e finetune")
 _DIFFERENTIATING = r"""

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
 
 _MAX_PREPARING_METHODS = 3
+_MAX_HOLDERS = 16
 
 
 def get(walker: Walker, owner: Value, name: str, node: cst.CSTNode) -> Value:
@@ -44,7 +45,7 @@ def get(walker: Walker, owner: Value, name: str, node: cst.CSTNode) -> Value:
     if isinstance(owner, Data):
         return tensors.attribute(walker, owner, name) or _of_unknown(walker, owner, name, node)
     if type(owner) is Layer:
-        return _of_layer(walker, owner, name)
+        return _of_layer(walker, owner, name, node)
     if type(owner) is Imported:
         target = walker.resolver.member(owner.package, name)
         return scopes.materialise(walker, target) if target else walker.unknown()
@@ -61,6 +62,8 @@ def get(walker: Walker, owner: Value, name: str, node: cst.CSTNode) -> Value:
         target = walker.resolver.expression(owner.definition.file, constant)
         if isinstance(target, Code | ClassDefinition):
             return scopes.materialise(walker, target)
+        if not isinstance(shared := _class_variable(walker, owner.definition, name, owner.closure), Data):
+            return shared
     result = walker.unknown()
     walker.use(result, Usage.ESCAPED)
     return result
@@ -144,6 +147,8 @@ def _first_value(walker: Walker, owner: Instance, name: str) -> Value:
             value = walker.derive([value], Link.SAME, Kind.PLAIN, "attribute")
         owner.fields[name] = value
         _adopt(owner, value)
+        if _is_read_by_name(owner, name):
+            walker.use(value, Usage.INSPECTED)
         if owner.spill is not None and isinstance(value, Data | Container | Instance):
             containers.absorb(walker, value, owner.spill)
         if not owner.loops and isinstance(value, Data | Container):
@@ -174,12 +179,24 @@ def _class_constant(walker: Walker, owner: Instance, name: str) -> Value | None:
         if (node := cls.constants.get(name)) is not None:
             if type(node) is cst.Name and node.value in cls.methods:
                 return walker.new(Function(cls.methods[node.value], owner.closure, owner))
-            walker.frame = Frame(cls.scope, walker.tick(), None, None, owner.closure, (), (), is_setup=True)
-            value = walker.value(node)
-            if type(value) is Container and f"{cls.name}.{name}" in cls.file.text:
-                walker.use(value, Usage.ESCAPED)  # What is read through the class is not followed.
-            return value
+            return _class_variable(walker, cls, name, owner.closure)
     return None
+
+
+def _class_variable(walker: Walker, cls: ClassDefinition, name: str, closure: Frame | None) -> Value:
+    """One value, whether it is read through the class or through an object."""
+    if (cls, name) not in walker.class_variables:
+        walker.class_variables[cls, name] = walker.unknown()  # Ends cycles.
+        with walker.aside(()):
+            walker.frame = Frame(cls.scope, walker.tick(), None, None, closure, (), (), is_setup=True)
+            value = walker.class_variables[cls, name] = walker.value(cls.constants[name])
+        if type(value) is Container and any(f"{owner}.{name}" in cls.file.text for owner in (cls.name, "cls")):
+            walker.use(value, Usage.ESCAPED)  # Other functions may read it through the class.
+    return walker.class_variables[cls, name]
+
+
+def _is_read_by_name(owner: Instance, name: str) -> bool:
+    return any(name in cls.file.indirect_attributes for cls in owner.lineage.classes)
 
 
 def prepare(walker: Walker, owner: Instance, name: str = "") -> None:
@@ -224,14 +241,25 @@ def settle(walker: Walker, made: Changes) -> None:
             owner.parts.setdefault(name, bound.value)
 
 
-def _of_layer(walker: Walker, owner: Layer, name: str) -> Value:
+def _of_layer(walker: Walker, owner: Layer, name: str, node: cst.CSTNode) -> Value:
     if name in ("training", "in_features", "out_features", "config", "device"):
         return walker.plain()
     value = current(walker, owner, name)
     if name.startswith(("weight", "bias")) and type(value) is Data:
         value.kind = Kind.TENSOR
         value.mark(Mark.PARAMETER)
+    elif not owner.name and isinstance(value, Data):
+        walker.record(Read(owner, name, value), node)
+        value = walker.alias(value) if type(value) is Data else value
+        for held in _in_any_module(walker, name):
+            walker.link(held, value, Link.MAYBE)
     return value
+
+
+def _in_any_module(walker: Walker, name: str) -> list[Value]:
+    """What the project's modules hold under `name`. A walk over `model.modules()` may come to any of them."""
+    owners = [each for each in walker.modules if any(name in cls.setters for cls in each.lineage.classes)]
+    return [current(walker, owner, name) for owner in owners[-_MAX_HOLDERS:]]
 
 
 def _of_unknown(walker: Walker, owner: Data, name: str, node: cst.CSTNode) -> Value:
@@ -290,6 +318,9 @@ def assign(walker: Walker, owner: Value, name: str, value: Value, node: cst.CSTN
     else:
         if type(owner) is Data and name == "loss":
             owner.witness = None
+        if type(owner) is Layer and not owner.name and type(value) is Container:
+            for held in _in_any_module(walker, name):
+                containers.absorb(walker, value, held)
         if isinstance(owner, Data | Layer):
             walker.bind((owner.identity, name), value)
             walker.link(value, owner, Link.MAYBE)
@@ -304,6 +335,10 @@ def _assign_on_instance(walker: Walker, owner: Instance, name: str, value: Value
         walker.link(value, owner, Link.MAYBE)
     elif not walker.frame.is_setup and type(value) is not Constant:
         _keep(walker, owner, name, value)
+    if _is_read_by_name(owner, name):
+        walker.use(value, Usage.INSPECTED)
+    if any(base.lower().endswith("dict") for base in owner.lineage.foreign):  # Its attributes may be its entries.
+        walker.use(value, Usage.ESCAPED)
     setter = owner.lineage.method(name)
     if setter is not None and "property" in setter.decorator_names:
         walker.use(value, Usage.ESCAPED)

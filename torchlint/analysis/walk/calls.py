@@ -144,8 +144,10 @@ def _construct(walker: Walker, cls: Class, arguments: Arguments, node: cst.CSTNo
         return record
     instance = walker.new(Instance(lineage, cls.closure))
     instance.made_with = arguments
-    if lineage.is_module and _asks_to_freeze(arguments):
-        instance.mark(Mark.FROZEN)
+    if lineage.is_module:
+        walker.modules.append(instance)
+        if _asks_to_freeze(arguments):
+            instance.mark(Mark.FROZEN)
     if init is None:
         for position, name in enumerate(fields):
             if (value := arguments.get(position, name)) is not None:

@@ -229,7 +229,7 @@ def _dict(walker: Walker, node: cst.Dict) -> Value:
 
 def _comprehension(walker: Walker, node: cst.ListComp | cst.SetComp | cst.GeneratorExp | cst.DictComp) -> Value:
     result = walker.new(Container("dict" if type(node) is cst.DictComp else "list"))
-    shadowed = {}
+    result.is_lazy, shadowed = type(node) is cst.GeneratorExp, {}
     clause: cst.CompFor | None = node.for_in
     while clause is not None:
         for name in syntax.target_names(clause.target):

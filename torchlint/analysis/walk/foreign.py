@@ -97,7 +97,7 @@ def _torch(walker: Walker, name: str, last: str, arguments: Arguments, node: cst
         switch = walker.new(Switch(_mode(arguments.get(0, "mode")), node))
         switch.restores, walker.grad = walker.grad, _mode(arguments.get(0, "mode"))
         return switch
-    if last == "autocast":
+    if last == "autocast" or name.endswith("parametrize.cached"):  # Both keep the weights of a block's first pass.
         return walker.new(Switch(None, node, autocast=True))
     if module in _OPERATOR_MODULES and (result := tensors.apply(walker, last, arguments, node, is_torch=True)):
         return result

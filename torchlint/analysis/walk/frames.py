@@ -15,6 +15,7 @@ from torchlint.analysis.values import (
     Function,
     Grad,
     Instance,
+    Link,
     Switch,
     Value,
 )
@@ -130,10 +131,13 @@ def _outliving(changes: Changes, frame: Frame) -> Changes:
 
 def _result(walker: Walker, frame: Frame, exits: control.Exits) -> Value:
     if exits.yields and "contextmanager" in frame.code.decorator_names:
-        return walker.new(Switch(exits.grad_at_yield if exits.grad_at_yield is not frame.grad else None))
+        manager = walker.new(Switch(exits.grad_at_yield if exits.grad_at_yield is not frame.grad else None))
+        for value in exits.yields:
+            walker.link(value, manager, Link.MAYBE)
+        return manager
     if exits.yields:
         generator = containers.many(walker, containers.join(walker, exits.yields))
-        generator.yielded_in = exits.yielded_in
+        generator.yielded_in, generator.is_lazy = exits.yielded_in, True
         result: Value = generator
     else:
         result = containers.join(walker, exits.values) if exits.values else walker.unknown()

@@ -35,7 +35,7 @@ _MAX_MODULE_DEPTH = 3
 _MAX_HOOKS = 8
 _USES_PART = re.compile(r"self\.[\w.]+(?:\[.*\])?\(|for .*self\.|super\(|[(,] *self[,)]|\.(?:weight|bias)")
 _MAKES_WEIGHTS = re.compile(r"Parameter|nn\.(?!Dropout|Module\b)[A-Z]|requires_grad")
-_KEPT_ON_SELF = re.compile(r"self\.(\w+)(?:(?:\[.*\])?\s*[-+]?=[^=]|\.append)")
+_KEPT_ON_SELF = re.compile(r"self\.(\w+)(?:(?:\[.*\])?\s*[-+]?=(?!=| ?\d+\s*\n)|\.append)")
 
 
 def layer(walker: Walker, full_name: str, arguments: Arguments) -> Value:
@@ -78,6 +78,8 @@ def _modules_in(value: Value, depth: int = 0) -> list[Value]:
 
 def forward(walker: Walker, module: Value, arguments: Arguments, node: cst.CSTNode, picked_in: Loops = ()) -> Value:
     """Call a module, or something unknown."""
+    if type(module) is Instance and module.pending and _may_freeze_itself(module):
+        attributes.prepare(walker, module)
     outer = walker.forward
     fact = Forward(
         module.identity,
@@ -102,6 +104,11 @@ def forward(walker: Walker, module: Value, arguments: Arguments, node: cst.CSTNo
         _run_hooks(walker, fact, result)
     walker.forward, fact.result, fact.end = outer, result, walker.tick()
     return result
+
+
+def _may_freeze_itself(module: Instance) -> bool:
+    init = module.lineage.method("__init__")
+    return init is not None and "requires_grad" in init.text and "self.parameters()" in init.text
 
 
 def _output(walker: Walker, inputs: list[Value], fact: Forward, kind: Kind, link: Link = Link.OPERATION) -> Data:
@@ -182,6 +189,8 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
     # It may leave something on itself, such as an auxiliary loss.
     for name in dict.fromkeys(_KEPT_ON_SELF.findall(code.text) if code else ()):
         before, left = attributes.current(walker, module, name), walker.derive([result], Link.MAYBE)
+        if type(before) is Data and f"self.{name}" in _KEPT_ON_SELF.sub("", code.text if code else ""):
+            walker.link(before, result, Link.MAYBE)  # It is also read: the state of a spiking layer, say.
         if isinstance(before, Data):
             attributes.assign(walker, module, name, containers.join(walker, [before, left]), fact.node)
         else:

@@ -136,6 +136,7 @@ def _zip(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
     row = containers.make(walker, "tuple", [containers.element(walker, source) for source in sources])
     result = containers.many(walker, row, length=min(lengths, default=None))
     result.yielded_in = max((getattr(source, "yielded_in", ()) for source in sources), key=len, default=())
+    result.is_lazy = any(getattr(source, "is_lazy", False) for source in sources)
     result.marks = frozenset().union(*(source.marks for source in sources if type(source) is Container))
     return result
 
@@ -186,7 +187,9 @@ def _map(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value | Non
     function, *sources = arguments.positional
     with control.looping(walker, node, sources[0]):
         result = walker.call(function, Arguments([containers.element(walker, source) for source in sources]), node)
-    return containers.many(walker, result, length=_length(sources[0]))
+    mapped = containers.many(walker, result, length=_length(sources[0]))
+    mapped.is_lazy = True
+    return mapped
 
 
 def _reduce(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value | None:

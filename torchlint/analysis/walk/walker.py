@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import libcst as cst
 
-from torchlint.analysis.definitions import Code, File
+from torchlint.analysis.definitions import ClassDefinition, Code, File
 from torchlint.analysis.facts import Frame, Loop, Source, Trace
 from torchlint.analysis.resolver import Resolver
 from torchlint.analysis.tables import names
@@ -14,6 +15,8 @@ from torchlint.analysis.values import Arguments, Class, Data, Function, Instance
 from torchlint.analysis.walk import calls, expressions, frames, parameters, scopes, statements
 from torchlint.analysis.walk.control import Exits
 from torchlint.analysis.walk.state import State
+
+_NUMBER_PARAMETER = re.compile(r"(\w+): (?:Optional\[)?(?:float|int|bool)\b(?! *\| *(?:torch\.)?Tensor)")
 
 
 class Walker(State):
@@ -26,6 +29,8 @@ class Walker(State):
         self.top_frames: dict[File, Frame] = {}
         self.prepared_statements: set[cst.CSTNode] = set()
         self.hooks: list[tuple[Value, Value]] = []
+        self.modules: list[Instance] = []
+        self.class_variables: dict[tuple[ClassDefinition, str], Value] = {}
         self.asked: set[tuple[Instance, str]] = set()
         self.closures: list[Function | Class] = []
         self.entered: dict[Code, int] = {}
@@ -87,8 +92,9 @@ class Walker(State):
         code = frame.code
         frame.receiver = receiver
         is_forward = code.name == "forward" and code.file.uses_torch
+        numbers = _NUMBER_PARAMETER.findall(code.text) if is_forward else ()
         for name, value in parameters.bind_unseen(self, frame, receiver).items():
-            is_input = is_forward and name != "self" and not names.is_constant_input(name)
+            is_input = is_forward and name != "self" and not names.is_constant_input(name) and name not in numbers
             if is_input and type(value) is Data and value.kind is not Kind.PLAIN:
                 self.start_graph(value, Source.INPUT, code.node)
         frames.run_body(self, frame)

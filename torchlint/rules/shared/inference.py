@@ -26,6 +26,7 @@ from torchlint.rules.shared.evidence import (
 from torchlint.rules.shared.sites import (
     Site,
     calls_eval,
+    differentiating_models,
     has_blind_backward,
     has_grad_off,
     may_differentiate_inside,
@@ -162,6 +163,7 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
         graphs.is_module(forward) is Certainty.SURE for site in showing for forward in site.forwards
     ) and not any(map(has_blind_backward, everywhere))
     is_sure = is_sure and not any(_is_other_method(forward) for site in showing for forward in site.forwards)
+    is_sure = is_sure and not any(differentiating_models(unit, site) for site in everywhere)
     return Waste(showing[0], need, is_sure, None, obstacle(everywhere))
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import libcst as cst
 
 from torchlint.analysis import graphs, regions
+from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import (
     Backward,
     Forward,
@@ -134,7 +135,21 @@ def takes_gradients(site: Site) -> bool:
 
 
 def may_differentiate_inside(unit: Unit, site: Site) -> bool:
-    return any(regions.may_call_backward(unit, call) for call in site.context.trace.during(UnseenCall, site.extent))
+    """Whether a model of unknown class may be one of the project's that take gradients themselves, as for forces."""
+    calls = site.context.trace.during(UnseenCall, site.extent)
+    if any(regions.is_on_model(call) and regions.may_call_backward(unit, call) for call in calls):
+        return True
+    models = differentiating_models(unit, site)
+    if not models:
+        return False
+    are_common = 0 < len(unit.units.program.resolver.methods_named("forward")) <= 2 * len(models)
+    return are_common or any(map(names.is_force, unit.code.words))
+
+
+def differentiating_models(unit: Unit, site: Site) -> list[Code]:
+    is_unknown = any(type(forward.module) is Data for forward in site.forwards)
+    forwards = unit.units.program.resolver.differentiating_forwards if is_unknown else []
+    return [code for code in forwards if code.owner is not unit.code.owner]
 
 
 def may_train_on_state(site: Site) -> bool:
@@ -157,11 +172,16 @@ def runs_without_graph(site: Site) -> bool:
     """`.numpy()` on the output would fail if it had a graph, so something out of sight has turned grad off."""
     root = site.context.trace.root.code
     is_guess = any(type(forward.module) is Data for forward in site.forwards) or "set_grad_enabled" in root.file.text
-    return (is_guess or not root.is_top_level) and any(
-        use.usage is Usage.NUMPY and graphs.graph_of(value, site.extent.start)
-        for value in site.fate.reached
-        for use in value.uses
-    )
+    seen = (value for value in site.fate.reached if not _is_unseen(value))
+    converted = (value for value in seen if any(use.usage is Usage.NUMPY for use in value.uses))
+    sources = graphs.upstream(converted, lambda source, link: link is not Link.CUT and not _is_unseen(source))
+    return (is_guess or not root.is_top_level) and any(origin.value in sources for origin in site.builds)
+
+
+def _is_unseen(value: Value) -> bool:
+    """Code out of sight made it, and may have detached it."""
+    is_opaque = type(value) is Data and value.operation in ("call", "method", "helper", "narrowed", "cut")
+    return value.has(Mark.DETACHED) or (is_opaque and getattr(value, "origin", None) is None)
 
 
 def has_blind_backward(site: Site) -> bool:
@@ -185,7 +205,7 @@ def obstacle(everywhere: list[Site]) -> str:
         for forward in site.forwards:
             shares_cache = (each for each in trace.all(Forward) if each.autocast and each.autocast is forward.autocast)
             if any(each.module is forward.module and each.serial not in site.extent for each in shares_cache):
-                return "the same module runs again in this autocast block, whose cached weights could lose their grad"
+                return "the same module runs again in this block, whose cached weights could lose their grad"
     return ""
 
 

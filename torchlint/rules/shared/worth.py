@@ -7,17 +7,17 @@ import re
 import libcst as cst
 
 from torchlint.analysis import graphs, syntax
-from torchlint.analysis.facts import Forward
+from torchlint.analysis.facts import Forward, Store, UnseenCall
 from torchlint.analysis.fates import backpropagated
 from torchlint.analysis.program import Context
-from torchlint.analysis.tables import names
+from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.unit import Unit
-from torchlint.analysis.values import Constant, Data, Instance, Layer, Value
+from torchlint.analysis.values import Constant, Container, Data, Instance, Layer, Value
 from torchlint.rules.shared.sites import Site, input_sources
 
 _FEW_SAMPLES = re.compile(
     r"\[(?:0?:\s*(?:[1-9]|1[0-6])|None)\s*[,\]]|\.unsqueeze_?\((?:dim=)?0\)|\.(?:view|reshape)\(\(?1,"
-    r"|\.(?:randn?|zeros|ones)\(\(?1,"
+    r"|\.(?:randn?|zeros|ones)\(\(?1,|[tT]ensor\(\[\w+\][,)]|\.unsqueeze\(.*, 0\)$"
 )
 _PATTERNS = frozenset({"zeros", "ones", "arange", "linspace", "eye", "full"})
 _CHECKS = re.compile(r"allclose|assert\w*|equal")
@@ -25,7 +25,7 @@ _CHECKS = re.compile(r"allclose|assert\w*|equal")
 
 def is_negligible(unit: Unit, sites: list[Site]) -> bool:
     """`sites` are one call, in each context that shows its waste."""
-    if all(map(_is_one_part, sites)):
+    if all(_is_one_part(site) or _is_one_row_through_dense_layers(site) for site in sites):
         return True
     if any(_is_repeated(site) for site in sites):
         return False
@@ -64,8 +64,50 @@ def _first_input(forward: Forward) -> Value | None:
 def _takes_few_samples(context: Context, forward: Forward) -> bool:
     """Whether the input is written as a short slice, or as a batch of one."""
     first = _first_input(forward)
-    spellings = (node for node, value in context.frame.values.items() if value.identity is first)
-    return any(_FEW_SAMPLES.search(syntax.code(node)) for node in spellings if type(node) is not cst.Name)
+    while first is not None:
+        spellings = (node for node, value in context.frame.values.items() if value.identity is first)
+        if any(_FEW_SAMPLES.search(syntax.code(node)) for node in spellings if type(node) is not cst.Name):
+            return True
+        first = first.parent if getattr(first, "operation", "") in torch_api.VIEWS else None
+    return False
+
+
+def _is_one_row_through_dense_layers(site: Site) -> bool:
+    """An agent acts on one observation. A dense layer saves one row for it, where its weights have hundreds."""
+    forwards = [origin.forward for origin in site.builds]
+    if not all(forward and _is_dense(forward.module) for forward in forwards):
+        return False
+    if site.is_returned or site.fate.keepers or _is_stored(site):
+        return False
+    return all(_takes_few_samples(site.context, each) or _takes_observation(site, each) for each in site.forwards)
+
+
+def _is_dense(module: Value) -> bool:
+    if type(module) is not Layer:
+        return False
+    if module.name == "Sequential":
+        return all(map(_is_dense, module.children))
+    return module.name in ("Linear", "LayerNorm") or torch_api.is_stateless_layer(module.name)
+
+
+def _is_stored(site: Site) -> bool:
+    trace = site.context.trace
+    kept = (value for loop in trace.loops for carried in loop.carried.values() for value in carried.next)
+    return not site.fate.reached.isdisjoint([*kept, *(store.stored for store in trace.all(Store))])
+
+
+def _takes_observation(site: Site, forward: Forward) -> bool:
+    """Whether the input is what an environment's `reset` or `step` returned, and has not been gathered into a batch."""
+    results = {call.result for call in site.context.trace.all(UnseenCall) if call.name in ("reset", "step")}
+    pending, seen = forward.inputs[:1], set[Value]()
+    while pending:
+        value = pending.pop()
+        if value in results:
+            return True
+        if value not in seen and not (type(value) is Container and value.length != 1):
+            seen.add(value)
+            pending += [source for source, _ in value.inputs if getattr(value, "operation", "") != "method"]
+    return False
 
 
 def _is_probe(site: Site) -> bool:
