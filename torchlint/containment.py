@@ -41,7 +41,7 @@ def collect_seldom() -> None:
 
     Young ones stay frequent, since the host's garbage is cheapest to free while it is still in the CPU's cache.
     """
-    gc.set_threshold(max(gc.get_threshold()[0], 10_000), 10, 50)
+    gc.set_threshold(max(gc.get_threshold()[0], 2_000), 30, 50)
 
 
 @contextmanager

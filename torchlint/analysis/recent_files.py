@@ -9,7 +9,7 @@ from torchlint.source.errors import ParseError
 from torchlint.source.layout import layout_of
 from torchlint.source.limits import check_limits
 
-_MAX_CHARACTERS = 4_000_000
+_MAX_CHARACTERS = 2_000_000
 
 
 class RecentFiles:
