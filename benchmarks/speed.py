@@ -9,6 +9,7 @@ for the first case torch-preflight 0.5.0. Keep the machine otherwise idle.
 from __future__ import annotations
 
 import argparse
+import compileall
 import importlib.util
 import os
 import re
@@ -36,7 +37,12 @@ PLAIN_FLAKE8 = [
     "finder.find_plugins = lambda *a: [p for p in find(*a) if p.package != 'torchlint']; sys.exit(main())",
     *FLAKE8[3:],
 ]
+ROUNDS = 5
 Row = tuple[str, str, str, bool]
+
+
+def spread(ratios: list[float], digits: int) -> str:
+    return f"{statistics.median(ratios):.{digits}f} times ({min(ratios):.{digits}f} to {max(ratios):.{digits}f})"
 
 
 def training_script(lines: int) -> str:
@@ -95,21 +101,27 @@ class Cases:
         )
 
     def processes(self) -> Iterator[Row]:
-        ratio = self.cold.wall / run([*TORCHLINT, "--no-cache", "--jobs", "2"], self.corpus).wall
-        yield "two processes", "1.7 times one", f"{ratio:.2f} times, by the clock", ratio >= 1.7
+        both = [*TORCHLINT, "--no-cache", "--jobs", "2"]
+        ratios = [run(COLD, self.corpus).wall / run(both, self.corpus).wall for _ in range(ROUNDS)]
+        yield "two processes", "1.7 times one", f"{spread(ratios, 2)}, by the clock", statistics.median(ratios) >= 1.7
 
     def cache(self) -> Iterator[Row]:
         copy = Path(shutil.copytree(self.corpus, self.scratch / "copy"))
         os.environ["TORCHLINT_CACHE_DIR"] = str(self.scratch / "cache")
         run(TORCHLINT, copy)
-        for name in ("nothing changed", "one file changed"):
-            again = run([*TORCHLINT, "--jobs", "1"], copy)
-            if again.findings != self.cold.findings:
-                sys.exit("the cache changed a finding")
-            ratio = self.cold.cpu / again.cpu
-            yield f"again, {name}", "10 times cold", f"{ratio:.0f} times ({again.cpu:.1f} s)", ratio >= 10
-            with (copy / "stable_baselines3/dqn/dqn.py").open("a") as edited:
-                edited.write("# edited\n")
+        ratios: dict[str, list[float]] = {"nothing changed": [], "one file changed": []}
+        for _ in range(ROUNDS):
+            cold = run(COLD, copy)
+            for name in ratios:
+                if name == "one file changed":
+                    with (copy / "stable_baselines3/dqn/dqn.py").open("a") as edited:
+                        edited.write("# edited\n")
+                again = run([*TORCHLINT, "--jobs", "1"], copy)
+                if again.findings != cold.findings:
+                    sys.exit("the cache changed a finding")
+                ratios[name].append(cold.cpu / again.cpu)
+        for name, each in ratios.items():
+            yield f"again, {name}", "10 times cold", spread(each, 0), statistics.median(each) >= 10
 
     def one_script(self) -> Iterator[Row]:
         plain, ours = median_cpus((PLAIN_FLAKE8, self.script), (COLD, self.script), times=21)
@@ -164,6 +176,8 @@ def main() -> None:
     parser.add_argument("--script", type=Path, help="the 500-line training script; by default, one made of fixtures")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     args = parser.parse_args()
+    # pip compiles an installed package, as it has flake8, but not a checkout.
+    compileall.compile_dir(FIXTURES.with_name("torchlint"), quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         cases = Cases(libraries(args.folder), Path(scratch), args.preflight, args.script)
         print("| case | target | measured | met |\n|---|---|---|---|")
