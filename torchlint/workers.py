@@ -13,6 +13,9 @@ from typing import Generic, TypeVar
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# With a task waiting, a process does not idle until its parent gets a core.
+_TASKS_AHEAD = 2
+
 
 def in_processes(
     work: Callable[[Task], Result], tasks: Sequence[Task], count: int, died: Callable[[Task, str], Result]
@@ -26,12 +29,12 @@ def in_processes(
     try:
         for run in runs:
             workers.append(_Worker(work, run))
-        busy = [worker for worker in workers if worker.start_next(runs)]
+        busy = [worker for worker in workers if worker.top_up(runs)]
         while busy:
             ready = wait([worker.connection for worker in busy])
             for worker in [worker for worker in busy if worker.connection in ready]:
                 result = worker.result(died)
-                if not worker.start_next(runs):
+                if not worker.top_up(runs):
                     busy.remove(worker)
                 yield result
     finally:
@@ -43,6 +46,7 @@ class _Worker(Generic[Task, Result]):
     def __init__(self, work: Callable[[Task], Result], run: deque[Task]) -> None:
         self._work = work
         self._run = run
+        self._sent: deque[Task] = deque()
         self._launch()
 
     def _launch(self) -> None:
@@ -51,23 +55,26 @@ class _Worker(Generic[Task, Result]):
         self._process.start()
         theirs.close()
 
-    def start_next(self, runs: list[deque[Task]]) -> bool:
-        if not self._run:
+    def top_up(self, runs: list[deque[Task]]) -> bool:
+        """Send more tasks, and say whether a result is due."""
+        if not self._run and not self._sent:
             longest = max(runs, key=len)
             self._run.extendleft(longest.pop() for _ in range((len(longest) + 1) // 2))
-        if not self._run:
-            return False
-        self._task = self._run.popleft()
-        with contextlib.suppress(OSError):  # `result` will find it dead
-            self.connection.send(self._task)
-        return True
+        while self._run and len(self._sent) < _TASKS_AHEAD:
+            self._sent.append(self._run.popleft())
+            with contextlib.suppress(OSError):  # `result` will find it dead
+                self.connection.send(self._sent[-1])
+        return bool(self._sent)
 
     def result(self, died: Callable[[Task, str], Result]) -> Result:
+        task = self._sent.popleft()
         try:
             result: Result = self.connection.recv()
         except (EOFError, OSError):
             self.stop()
-            result = died(self._task, f"the process ended with status {self._process.exitcode}")
+            result = died(task, f"the process ended with status {self._process.exitcode}")
+            self._run.extendleft(reversed(self._sent))
+            self._sent.clear()
             self._launch()
         return result
 
