@@ -16,6 +16,7 @@ from torchlint.analysis.imports import Import, imports_in
 from torchlint.analysis.outline import Deferred, Outline
 from torchlint.analysis.parsing import Piece
 from torchlint.analysis.tables import frameworks
+from torchlint.source.layout import layout_of
 
 if TYPE_CHECKING:
     from torchlint.analysis.sketch import FileSketch
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 _WORD = re.compile(r"\w+")
 _IMPORTED = re.compile(r"\n[ \t\f]*(?:from[ \t]+(\w+)|import[ \t]+([^\n#]+))")
 _SHARED = re.compile(r"(?:global|nonlocal) ([\w, \t]+)")
-_TORCH_IDIOM = re.compile(r"\b(?:torch|torchvision|nn|F)\.\w|\bVariable\(|\.zero_grad\(")
+_TORCH_IDIOM = re.compile(r"\b(?:torch|torchvision|nn|F)\.\w|\bVariable\(|\.zero_grad\(|return_tensors=.pt\b")
+_PORTED_MODEL = re.compile(r"\b(?:TF|Flax)[A-Z]\w*\.from_pretrained")
 _TEST_IMPORT = re.compile(r"^(?:import|from) (?:pytest|unittest)\b", re.MULTILINE)
 _GLOBAL_SWITCH = re.compile(r"^[\w.= \t]*\bset_grad_enabled\(False\)[ \t]*(?:#.*)?$", re.MULTILINE)
 _DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)
@@ -348,13 +350,16 @@ class File:
     @cached_property
     def has_rival(self) -> bool:
         """Whether the file imports another library whose models and tensors go by torch's names."""
-        return not self.imported_packages.isdisjoint(frameworks.RIVALS)
+        packages = self.imported_packages
+        is_ported = "transformers" in packages and "torch" not in packages and _PORTED_MODEL.search(self.text)
+        return bool(is_ported) or not packages.isdisjoint(frameworks.RIVALS)
 
     @cached_property
     def uses_torch(self) -> bool:
         if not self.imported_packages.isdisjoint(frameworks.TORCH_FAMILY):
             return "torch" in self.imported_packages or not self.has_rival
-        return not self.has_rival and bool(_TORCH_IDIOM.search(self.text))
+        is_named = not self.has_rival and _TORCH_IDIOM.search(self.text)
+        return bool(is_named) and any(map(_TORCH_IDIOM.search, layout_of(self.text).lines))  # and not only in prose
 
     @cached_property
     def has_global_switch(self) -> bool:

@@ -32,7 +32,9 @@ def is_module(forward: Forward) -> Certainty:
     if forward.result is not None and forward.result.has(Mark.MODULE):
         return Certainty.NO  # A class or a factory.
     if is_submodule(module):
-        return Certainty.GUESS
+        return Certainty.NO if names.is_metric(forward.name) else Certainty.GUESS
+    if not module.operation and not module.has(Mark.MOVED) and names.is_class(forward.name):
+        return Certainty.NO
     if not file.uses_torch or file.has_rival or module.maker not in _MAY_LOAD_MODULES:
         return Certainty.NO
     takes_data = any(type(value) is not Constant for value in forward.inputs)

@@ -139,7 +139,7 @@ class Program:
         )
 
     def _is_framework_hook(self, code: Code) -> bool:
-        is_called_by_class = code.name in _CALLED_BY_CLASS or code.name.startswith("__")
+        is_called_by_class = code.name in _CALLED_BY_CLASS or code.name.endswith("__")
         return bool(code.owner and (is_called_by_class or not self.resolver.lineage(code.owner).has_only_torch_bases))
 
     def _in_caller(self, context: Context, code: Code) -> list[Context]:
@@ -187,7 +187,7 @@ class Program:
             return replace(
                 makers, codes=[*makers.codes, *(each for each in own if each is not code and each.is_readable)]
             )
-        if code.name.startswith("__"):
+        if code.name.startswith("__") and code.name.endswith("__"):
             return Mentions([], is_complete=False)
         name = re.escape(code.name)
         if code.owner is not None:

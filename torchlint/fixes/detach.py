@@ -79,9 +79,9 @@ def rewrite(
     checked = f"{text}.detach() if {named[0]}({text}) else {text}"
     is_operand = isinstance(editor.unit.parents[node], cst.BaseExpression) and not node.lpar
     holds_others = any(type(source) is Container for value in values for source in _alternatives(value))
-    return (
-        None if holds_others else ([*named[1], editor.replace(node, f"({checked})" if is_operand else checked)], True)
-    )
+    if holds_others:
+        return None
+    return [*named[1], editor.replace(node, f"({checked})" if is_operand else checked)], editor.has_loaded_torch
 
 
 def _alternatives(value: Value) -> set[Value]:
@@ -123,4 +123,4 @@ def _entries(
         return None
     # The copy would miss what is written to the original afterwards, and is no `defaultdict`.
     is_final = all(holder.written_at <= stored_at for holder in holders) and not re.search(_OTHER_DICTS, editor.text)
-    return [*imports, editor.replace(node, text)], is_final
+    return [*imports, editor.replace(node, text)], is_final and (not imports or editor.has_loaded_torch)

@@ -11,6 +11,7 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.analysis.imports import Import, imports_of
 from torchlint.analysis.parsing import Span
+from torchlint.analysis.tables import frameworks
 from torchlint.analysis.unit import Unit
 from torchlint.findings import Edit
 
@@ -161,6 +162,11 @@ class Editor:
         if name in shadowed or self.code.file.namespace.binding(name):
             return None
         return (full_name if module == "torch" else last), [self._add_import(statement, module.partition(".")[0])]
+
+    @cached_property
+    def has_loaded_torch(self) -> bool:
+        """If not, the file may be meant to load without torch, which an added import would end."""
+        return any(each.module.partition(".")[0] in frameworks.TORCH_FAMILY for _, each in self._imports())
 
     def _local_names(self) -> set[str]:
         found, code = set(), self.code

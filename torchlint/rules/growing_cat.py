@@ -156,7 +156,7 @@ def _is_long(loop: Loop) -> bool:
     is_fixed = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
     if loop.is_short or is_fixed:
         return False
-    if node is None:
+    if node is None or loop.length:
         return True
     if type(node) is cst.Call and syntax.is_name(node.func, "range") and len(node.args) == 3:
         return True

@@ -58,8 +58,8 @@ It never adds `inference_mode`, whose tensors cannot be used in training later.
 
 The fix is safe when the model is proven to be a module and every use of its output is in sight. It is unsafe when the
 output goes through code that cannot be seen, when the model's class is unknown and some `forward` in the project takes
-gradients, and when a function serves both training and validation, where it adds
-`torch.set_grad_enabled(flag)`.
+gradients, when it has to import torch into a file that loaded without it, and when a function serves both training and
+validation, where it adds `torch.set_grad_enabled(flag)`.
 
 In eval mode and without grad, `nn.TransformerEncoder` and its layers take a fast path that zeroes padded positions and
 misreads a float mask. Where the analysis sees one given a mask there is no fix. It cannot see inside an installed
@@ -130,12 +130,13 @@ def _report(unit: Unit, wastes: list[Waste]) -> Finding:
 
 
 def _fix(unit: Unit, wastes: list[Waste], condition: str | None) -> Fix:
-    require(Editor(unit).name_for("torch.no_grad"), "`torch` is not plainly imported here")
+    editor = Editor(unit)
+    require(editor.name_for("torch.no_grad"), "`torch` is not plainly imported here")
     is_safe = all(waste.is_sure and waste.need is Need.NONE for waste in wastes)
     nodes = [waste.site.node for waste in wastes]
     for tolerated in (Need.NONE, Need.UNLIKELY) if is_safe else (Need.UNLIKELY, Need.LIKELY):
         edits = no_grad.around(unit, nodes, tolerated, condition)
         if edits is not None:
             switch = f"torch.set_grad_enabled({condition})" if condition else "torch.no_grad()"
-            return Fix(f"Add `{switch}`", tuple(edits), safe=is_safe and tolerated is Need.NONE)
+            return Fix(f"Add `{switch}`", tuple(edits), is_safe and tolerated is Need.NONE and editor.has_loaded_torch)
     raise Declined("no block around it is shown to be free of code that needs grad")

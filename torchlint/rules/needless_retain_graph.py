@@ -53,7 +53,8 @@ from torchlint.analysis.need import Need
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.unit import Unit, direct_facts
-from torchlint.analysis.values import Data, Kind, Link, Mark, Value
+from torchlint.analysis.values import Data, Instance, Kind, Link, Mark, Value
+from torchlint.analysis.walk import modules
 from torchlint.findings import Finding, Fix
 from torchlint.fixes.editor import Editor
 from torchlint.rules.shared.wording import finding, quote
@@ -108,11 +109,24 @@ def _crosses(head: Data, backward: Backward) -> bool:
 def _is_last(unit: Unit, context: Context, backward: Backward) -> bool:
     nodes = _graph_nodes(backward)
     sources = graphs.upstream(backward.roots, graphs.keeps_graph)
-    if not any(value.origin for value in nodes) or _is_used_again(backward, nodes) or any(map(_is_unseen, sources)):
+    if not any(value.origin for value in nodes) or _is_used_again(backward, nodes):
+        return False
+    if any(_is_unseen(value) and not _is_stateless_pass(unit, value) for value in sources):
         return False
     fate = fate_of(nodes)
     fate.backwards = []
     return unit.needs.of(context, fate) is Need.NONE
+
+
+def _is_stateless_pass(unit: Unit, value: Value) -> bool:
+    """A part of a model that was not walked, if no class that its file names keeps anything in `forward`."""
+    forward = value.origin.forward if type(value) is Data and value.origin else None
+    if forward is None or type(forward.module) is not Instance or forward.module.lineage.method("forward") is None:
+        return False
+    forwards = unit.units.program.resolver.methods_named("forward")
+    stateful = {code.owner.name for code in forwards if code.owner and modules.KEPT_ON_SELF.search(code.text)}
+    texts = [cls.file.text for cls in forward.module.lineage.classes]
+    return bool(forwards) and not any(name in text for name in stateful for text in texts)
 
 
 def _is_unseen(value: Value) -> bool:

@@ -139,8 +139,19 @@ def _nested_writes(context: Context) -> Iterator[Writes]:
         ]
         counts = [loop.length for loop in loops]
         is_few = None not in counts and math.prod(filter(None, counts)) <= _few(store.target)
-        if len(loops) > 1 and not is_few and getattr(store.stored, "kind", None) is not Kind.PLAIN:
+        is_nested = len(loops) > 1 and (len(loops) > 2 or not _iterates_on_result(store, loops))
+        if is_nested and not is_few and getattr(store.stored, "kind", None) is not Kind.PLAIN:
             yield Writes(context, store, loops)
+
+
+def _iterates_on_result(store: Store, loops: list[Loop]) -> bool:
+    """Whether the outer loop picks no element, and reads what the inner one wrote: a solver's iterations."""
+    outer, inner = loops[0].node, loops[1].node
+    if type(outer) is not cst.For or inner is None or store.target is None:
+        return False
+    inside, name = set(syntax.walk(inner)), syntax.variables(store.target)[:1]
+    is_read = any(each not in inside and syntax.same(each, own) for each in syntax.variables(outer) for own in name)
+    return is_read and syntax.words(outer.target).isdisjoint(syntax.words(inner))
 
 
 def _few(target: cst.Subscript) -> int:

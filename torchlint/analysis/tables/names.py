@@ -45,7 +45,9 @@ def is_model(name: str) -> bool:
 
 
 is_whole_model = _has_part(r"model \w*net network backbone teacher")
-is_loss = _has_part(r"\w*loss(es)? criteri(on|a) crit cost objective mse bce nll")
+is_loss = _has_part(r"\w*loss(es)? criteri(on|a) crit? cost objective mse bce nll")
+is_class = re.compile(r"[A-Z]\w*[a-z]\w*[A-Z]\w*[a-z]\w*").fullmatch
+is_accumulation = _has_part(r"accum\w* group")
 is_inference = _has_part(r"""
     eval evaluate evaluation val valid validate validation test testing predict prediction predictions infer inference
     generate sample embed extract serve classify
@@ -86,6 +88,7 @@ is_few = _has_part(r"""
 """)
 _is_held_out = _has_part(r"val valid validation test eval dev")
 _is_batches = _has_part(r"\w*loader dl batches iter(ator)?")
+is_loader = _has_part(r"\w*loader dl")
 is_many = _has_part(r"""
     frames? slices? patch(es)? chunks? windows? tiles? clips? segments? sentences? paragraphs? documents? docs? pages?
     steps? timesteps? t time seq sequences? series batch(es)? samples? instances? items? bags? videos? volumes? graphs?
@@ -104,6 +107,11 @@ def is_held_out_data(name: str) -> bool:
     """`val_loader` and `testloader` are."""
     is_joined = name.lower().strip("_") in ("valloader", "validloader", "testloader")
     return is_joined or (_is_held_out(name) and _is_batches(name) and not is_training(name))
+
+
+def is_metric(name: str) -> bool:
+    """`val_metrics` is, and ArcFace's `metric_fc` is not."""
+    return not {"metric", "metrics"}.isdisjoint(parts(name)) and not is_operation(name) and not is_model(name)
 
 
 def is_about_models(name: str) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.facts import Assignment, Slot, Store, Storing, Usage
+from torchlint.analysis.facts import Assignment, Loops, Slot, Store, Storing, Usage
 from torchlint.analysis.values import (
     ANY_KEY,
     Choice,
@@ -156,6 +156,8 @@ def bind(
     source: cst.BaseExpression | None = None,
 ) -> None:
     """Assign `value`, which is the expression `source` where there is one."""
+    if type(value) is Container and value.loops == walker.loops and isinstance(source, cst.List | cst.Dict | cst.Call):
+        value.loops = _made_on_first_use(walker, target) or value.loops
     if type(target) is cst.Name:
         if len(walker.loops) > 1 and not getattr(value, "computed", False):
             walker.record(Assignment(scopes.owner_of(walker, target.value), target.value, value), node)
@@ -171,6 +173,21 @@ def bind(
         _set_item(walker, holder, key, stored, node)
     elif isinstance(target, cst.Tuple | cst.List):
         _unpack(walker, target, value, node, source)
+
+
+def _made_on_first_use(walker: Walker, target: cst.BaseExpression) -> Loops | None:
+    """After `if key not in logs: logs[key] = []` or `if log is None: log = []`, the loops that the list dates from."""
+    for test, holds in walker.guards[len(walker.frame.guards) :]:
+        if type(test) is not cst.Comparison:
+            continue
+        operator, right = type(test.comparisons[0].operator), test.comparisons[0].comparator
+        if type(target) is cst.Subscript and operator is (cst.NotIn if holds else cst.In):
+            keys = right.func.value if type(right) is cst.Call and type(right.func) is cst.Attribute else right
+            if syntax.same(keys, target.value):
+                return containers.since(walker.frame.values[keys])
+        elif operator is (cst.Is if holds else cst.IsNot) and syntax.same(test.left, target):
+            return containers.since(walker.frame.values[test.left])
+    return None
 
 
 def _restarted(walker: Walker, value: Value) -> Value:
@@ -242,6 +259,9 @@ def collect(
     stored, store = containers.tap(walker, value), None
     if source is not None:
         since = containers.since(holder)
+        if type(holder) is Data and holder.operation == "entry" and type(target) is cst.Subscript:
+            # No list has been put there yet, so an earlier iteration made this one.
+            since = containers.since(_evaluated(walker, target.value))
         store = Store(Storing.COLLECT, target, source, holder, stored, since, None, _slot(walker, target))
         walker.record(store, node)
     if type(holder) is Container:

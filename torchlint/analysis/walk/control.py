@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from torchlint.analysis.values import (
     Constant,
     Container,
     Data,
+    Function,
     Grad,
     Instance,
     Kind,
@@ -29,6 +31,8 @@ from torchlint.analysis.walk.state import Bound, Changes
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
+
+_SWITCH_WORDS = re.compile(r"grad|inference|torch")
 
 
 @dataclass
@@ -269,7 +273,9 @@ def _mode_inside(walker: Walker, manager: Value, node: cst.BaseExpression) -> Gr
         return Grad.UNSURE if "grad" in enter.text or "inference_mode" in enter.text else None
     if type(manager) is Container or (isinstance(manager, Data) and manager.kind is Kind.PLAIN):
         return None
-    is_called_variable = type(node) is cst.Call and type(walker.frame.values.get(node.func)) is Choice
-    if is_called_variable or names.may_switch_grad(syntax.last_name(node)) or type(node) is cst.Name:
+    maker = walker.frame.values.get(node.func) if type(node) is cst.Call else None
+    if type(maker) is Function and maker.receiver is None and not _SWITCH_WORDS.search(maker.code.file.text):
+        return None
+    if type(maker) is Choice or names.may_switch_grad(syntax.last_name(node)) or type(node) is cst.Name:
         return None if walker.grad is Grad.OFF else Grad.UNSURE
     return None

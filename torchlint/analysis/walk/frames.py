@@ -38,6 +38,7 @@ MAX_DEPTH = 9
 _MAX_SETUP_DEPTH = 3
 # How many values one call from the entry point may make before what it calls in turn is no longer followed.
 _CALL_BUDGET = 5_000
+_SMALL_HELPER = 600
 
 
 def may_enter(walker: Walker, code: Code) -> bool:
@@ -49,7 +50,10 @@ def may_enter(walker: Walker, code: Code) -> bool:
         setup_depth += frame.is_setup
     if depth == 1:
         walker.inlining_until = walker.trace.clock + _CALL_BUDGET
-    if depth > MAX_DEPTH or setup_depth > _MAX_SETUP_DEPTH or walker.trace.clock > walker.inlining_until:
+    # A deep model can spend the budget. That should not hide the metric that its output goes on to.
+    is_small_helper = walker.forward is None and not setup_depth and len(code.text) < _SMALL_HELPER
+    until = walker.inlining_until + _CALL_BUDGET * is_small_helper
+    if depth > MAX_DEPTH or setup_depth > _MAX_SETUP_DEPTH or walker.trace.clock > until:
         return False
     return code.is_readable and "abstractmethod" not in code.decorator_names and not code.is_placeholder
 

@@ -96,6 +96,9 @@ def _of_data(walker: Walker, owner: Data, key: Value | None, constant: object, n
         return attributes.part(walker, owner, constant)
     result = tensors.operate(walker, "index", [owner], node)
     result.parent = owner
+    if key is not None and key.parent is owner and getattr(key, "operation", "") == "element":
+        for known in list(owner.parts.values()):  # `for name in losses: losses[name]`
+            walker.link(known, result, Link.GUESS)
     for each in keys:
         walker.link(each, result, Link.CUT)
     return result

@@ -35,7 +35,7 @@ _MAX_MODULE_DEPTH = 3
 _MAX_HOOKS = 8
 _USES_PART = re.compile(r"self\.[\w.]+(?:\[.*\])?\(|for .*self\.|super\(|[(,] *self[,)]|\.(?:weight|bias)")
 _MAKES_WEIGHTS = re.compile(r"Parameter|nn\.(?!Dropout|Module\b)[A-Z]|requires_grad")
-_KEPT_ON_SELF = re.compile(r"self\.(\w+)(?:(?:\[.*\])?\s*[-+]?=(?!=| ?\d+\s*\n)|\.append)")
+KEPT_ON_SELF = re.compile(r"self\.(\w+)(?:(?:\[.*\])?\s*[-+]?=(?!=| ?\d+\s*\n)|\.append)")
 
 
 def layer(walker: Walker, full_name: str, arguments: Arguments) -> Value:
@@ -87,7 +87,7 @@ def forward(walker: Walker, module: Value, arguments: Arguments, node: cst.CSTNo
         outer,
         max(picked_in, outer.picked_in if outer else (), key=len),
         in_eval=any(Mark.EVAL in owner.marks for owner in module.ancestry()),
-        is_frozen=module.is_frozen,
+        is_frozen=module.is_frozen or _is_frozen_with(module, outer),
         autocast=walker.autocast,
         is_checkpointed=walker.checkpointed,
     )
@@ -104,6 +104,13 @@ def forward(walker: Walker, module: Value, arguments: Arguments, node: cst.CSTNo
         _run_hooks(walker, fact, result)
     walker.forward, fact.result, fact.end = outer, result, walker.tick()
     return result
+
+
+def _is_frozen_with(module: Value, outer: Forward | None) -> bool:
+    """A part that was taken from another model has that for its parent, and is frozen with its new owner too."""
+    if outer is None or not outer.is_frozen or any(each.has(Mark.THAWED) for each in module.ancestry()):
+        return False
+    return type(outer.module) is Instance and any(each is module for each in outer.module.fields.values())
 
 
 def _may_freeze_itself(module: Instance) -> bool:
@@ -187,9 +194,9 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
     if code is not None and "mask" in code.text and any("Transformer" in c.file.text for c in module.lineage.classes):
         fact.masked = any("nn.Transformer" in method.text for method in module.lineage.classes[0].all_methods)
     # It may leave something on itself, such as an auxiliary loss.
-    for name in dict.fromkeys(_KEPT_ON_SELF.findall(code.text) if code else ()):
+    for name in dict.fromkeys(KEPT_ON_SELF.findall(code.text) if code else ()):
         before, left = attributes.current(walker, module, name), walker.derive([result], Link.MAYBE)
-        if type(before) is Data and f"self.{name}" in _KEPT_ON_SELF.sub("", code.text if code else ""):
+        if type(before) is Data and f"self.{name}" in KEPT_ON_SELF.sub("", code.text if code else ""):
             walker.link(before, result, Link.MAYBE)  # It is also read: the state of a spiking layer, say.
         if isinstance(before, Data):
             attributes.assign(walker, module, name, containers.join(walker, [before, left]), fact.node)

@@ -24,6 +24,7 @@ from torchlint.analysis.values import (
 )
 from torchlint.analysis.walk import (
     containers,
+    relevance,
 )
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ def _unseen_argument(walker: Walker, parameter: cst.Param | None) -> Value:
 
 
 def _note_annotation(walker: Walker, value: Data, annotation: cst.BaseExpression) -> ClassDefinition | None:
-    """Take in what an annotation says, and return the project's class that it names, if it is a module."""
+    """Take in what an annotation says, and return the project's class that it names, if it is or has a module."""
     name = syntax.dotted(annotation) or (annotation.value.strip("'\"") if type(annotation) is cst.SimpleString else "")
     if name.rpartition(".")[2] in _PLAIN_ANNOTATIONS:
         value.kind = Kind.PLAIN if value.operation == "argument" and name != "float" else value.kind
@@ -124,6 +125,8 @@ def _note_annotation(walker: Walker, value: Data, annotation: cst.BaseExpression
         value.kind = Kind.TENSOR if value.operation == "argument" else value.kind
     elif isinstance(target, str) and frameworks.is_module_class(target):
         value.mark(Mark.MODULE)
-    elif isinstance(target, ClassDefinition) and walker.resolver.lineage(target).is_module:
+    elif isinstance(target, ClassDefinition) and (
+        walker.resolver.lineage(target).is_module or relevance.holds_module(target)
+    ):
         return target
     return None

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from torchlint.analysis.definitions import Code
+from torchlint.analysis.definitions import ClassDefinition, Code
 from torchlint.analysis.sketch import sketch_of
 from torchlint.analysis.tables import names
 from torchlint.analysis.values import Arguments, Choice, Data, Function, Instance, Layer, Mark, Value
@@ -37,6 +37,10 @@ def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
     if (function.receiver is not None and function.receiver.suspect) or any(value.suspect for value in given):
         return True
     if _trains(walker) and any(getattr(value, "computed", False) for value in given):
+        return True
+    if function.receiver is frame.receiver and any(map(is_module, given)) and code.is_readable and code.is_placeholder:
+        return True
+    if code.owner and len(code.text) < _SHORT_FUNCTION and "@property" in code.text and holds_module(code.owner):
         return True
     file = sketch_of(code.file)
     if code.name in file.differentiating:
@@ -82,6 +86,10 @@ def is_module(value: Value) -> bool:
     return isinstance(value, Layer | Function) or (type(value) is Data and value.has(Mark.MODULE))
 
 
+def holds_module(cls: ClassDefinition) -> bool:
+    return any(_BUILDS.search(value) for setters in cls.setters.values() for _, value in setters)
+
+
 def _makes_module(code: Code) -> bool:
     if "return" not in code.text and code.owner is None:
         return False
@@ -99,6 +107,7 @@ def _builds_module(name: str, text: str) -> bool:
 def setters(owner: Instance, name: str, reader: Code) -> list[Code]:
     """The methods that say something worth knowing about an attribute, `__init__` first."""
     is_called = names.is_model(name) or f"self.{name}(" in reader.text or f"self.{name}.forward(" in reader.text
+    is_called = is_called or (reader.name == name.lstrip("_") and "property" in reader.decorator_names)
     found = []
     for cls in owner.lineage.classes:
         for method, value in cls.setters.get(name, ()):

@@ -111,7 +111,9 @@ def attribute(walker: Walker, owner: Data, name: str) -> Value | None:
         # On a `PackedSequence`, `.data` is the tensor, graph and all.
         walker.use(owner, Usage.CONSUMED)
         is_output = owner.origin is not None or owner.operation in ("activation", "forward", "sequence")
-        is_cut = (is_tensor or is_output) and not (is_output and "pack" in walker.frame.code.file.text)
+        is_cut = (is_tensor or is_output or _is_loss(owner)) and not (
+            is_output and "pack" in walker.frame.code.file.text
+        )
         return walker.derive([owner], Link.CUT if is_cut else Link.MAYBE, Kind.TENSOR, "cut")
     is_view = name in torch_api.VIEW_ATTRIBUTES and (is_tensor or owner.computed)
     if is_view or (name in torch_api.DISTRIBUTION_ATTRIBUTES and owner.operation == "distribution"):
@@ -119,6 +121,12 @@ def attribute(walker: Walker, owner: Data, name: str) -> Value | None:
         view.parent = owner
         return view
     return None
+
+
+def _is_loss(value: Data) -> bool:
+    """Whether a backward, or the name of what made it, shows a loss: on whichever branch it came."""
+    options = [source for source, link in value.inputs if link is Link.SAME] if value.operation == "join" else [value]
+    return value.witness is not None or all(type(each) is Data and each.is_loss for each in options)
 
 
 def apply(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode, is_torch: bool) -> Value | None:

@@ -12,6 +12,7 @@ from torchlint.analysis.facts import Forward, Source, UnseenCall, Usage
 from torchlint.analysis.tables import frameworks, names
 from torchlint.analysis.values import (
     Arguments,
+    Choice,
     Constant,
     Data,
     Function,
@@ -29,6 +30,8 @@ from torchlint.analysis.walk import (
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
+
+_MAX_OVERRIDES = 4
 
 
 def passed_over(walker: Walker, function: Function, arguments: Arguments, node: cst.CSTNode) -> Value:
@@ -51,6 +54,8 @@ def not_entered(walker: Walker, function: Function, arguments: Arguments, node: 
                 for value in arguments.values:
                     walker.use(value, Usage.CONSUMED)
             return result
+    if overrides := _overrides(walker, function):
+        return walker.call(walker.new(Choice(overrides)), arguments, node)
     top = walker.top_frames.get(code.file)
     for owner in (top, function.closure):
         for name in code.words if owner else ():
@@ -59,6 +64,25 @@ def not_entered(walker: Walker, function: Function, arguments: Arguments, node: 
     if code.name == "forward" and function.receiver is not None:
         return modules.forward(walker, function.receiver, arguments, node)
     return call(walker, code.name, function.receiver, arguments, node, code)
+
+
+def _overrides(walker: Walker, function: Function) -> list[Value]:
+    """What the project's subclasses put in the place of a method that their base leaves to them, if they are few."""
+    code, receiver, resolver = function.code, function.receiver, walker.resolver
+    if type(receiver) is not Instance or receiver.made_with is not None or not code.is_readable:
+        return []
+    if not code.is_placeholder or receiver is not walker.frame.receiver or code.name == "forward":
+        return []
+    found = [
+        each
+        for each in resolver.methods_named(code.name)
+        if each.owner
+        and not each.file.is_test
+        and receiver.lineage.classes[0] in resolver.lineage(each.owner).classes[1:]
+    ]
+    if len(found) > _MAX_OVERRIDES or any(each.decorator_names or not frames.may_enter(walker, each) for each in found):
+        return []
+    return [walker.new(Function(each, receiver.closure, receiver)) for each in found]
 
 
 def _hand_over(

@@ -37,7 +37,7 @@ def tolerated_need(unit: Unit, site: Site) -> Need:
     """A function that is named for evaluation, and sets eval mode, hands its outputs to metrics and not to training."""
     context = site.context
     sets_eval = any(change.training is False for change in facts(context, ModeChange))
-    is_declared = _is_named_for_inference(unit) and sets_eval and any(each.in_eval for each in site.forwards)
+    is_declared = _is_meant_for_inference(unit, site) and sets_eval and any(each.in_eval for each in site.forwards)
     trains = bool(facts(context, Backward)) or bool(facts(context, OptimizerCall))
     return Need.POSSIBLE if is_declared and not trains else Need.UNLIKELY
 
@@ -56,6 +56,16 @@ def held_out_loops(context: Context) -> Iterator[Loop]:
 def _is_named_for_inference(unit: Unit) -> bool:
     name = unit.code.name
     return (names.is_inference(name) and not names.is_training(name)) or unit.code.is_handler
+
+
+def _is_meant_for_inference(unit: Unit, site: Site) -> bool:
+    """It is named for that, or it sets eval mode and then goes through a whole data loader."""
+    if _is_named_for_inference(unit):
+        return True
+    loops = [loop.node for loop in site.forwards[0].loops if loop.frame is site.context.frame]
+    words = (word for node in loops if type(node) is cst.For for word in syntax.words(node.iter))
+    is_function = not unit.code.is_top_level and not names.may_differentiate(unit.code.name)
+    return is_function and calls_eval(site.context) and any(map(names.is_loader, words))
 
 
 def _shows_inference(unit: Unit, site: Site) -> bool:
@@ -135,13 +145,20 @@ def training_flag(site: Site) -> Guard | None:
         return None
     for guard in site.fate.backwards[0].guards[len(context.frame.guards) :]:
         guards_all = all(any(_same(guard, other) for other in each.guards) for each in site.fate.backwards)
-        if guards_all and not any(syntax.same(guard.test, other.test) for other in forward.guards):
+        if guards_all and not any(_share_a_flag(guard, other) for other in forward.guards):
             for change in direct_facts(context, ModeChange):
                 is_passed = change.flag is not None and guard.holds and syntax.same(change.flag, guard.test)
                 is_opposite = any(_same(Guard(guard.test, not guard.holds), other) for other in change.guards)
                 if change.serial < forward.serial and (is_passed or (change.training is False and is_opposite)):
                     return guard
     return None
+
+
+def _share_a_flag(left: Guard, right: Guard) -> bool:
+    """As `phase == "train"` and `phase == "val"` do."""
+    subjects = [each.test.left if type(each.test) is cst.Comparison else each.test for each in (left, right)]
+    subjects = [each.expression if type(each) is cst.UnaryOperation else each for each in subjects]
+    return syntax.same(left.test, right.test) or syntax.same(*subjects)
 
 
 def _same(left: Guard, right: Guard) -> bool:
@@ -151,7 +168,7 @@ def _same(left: Guard, right: Guard) -> bool:
 def is_evaluation_loop(unit: Unit, site: Site) -> bool:
     """Named for it, in eval mode, over batches: whoever calls this does not train on what it returns."""
     in_loop = any(loop.frame is site.context.frame and loop.node for loop in site.forwards[0].loops)
-    return site.is_returned and in_loop and _is_named_for_inference(unit) and calls_eval(site.context)
+    return site.is_returned and in_loop and _is_meant_for_inference(unit, site) and calls_eval(site.context)
 
 
 def looks_like_training(unit: Unit, context: Context) -> bool:

@@ -31,6 +31,7 @@ from torchlint.rules.shared.sites import (
     has_grad_off,
     may_differentiate_inside,
     may_train_on_state,
+    may_train_on_weights,
     obstacle,
     runs_without_graph,
     sites_of,
@@ -152,6 +153,8 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
         showing = [site for site in showing if _is_sure_caller(site.context)]
     showing = [site for site in showing if not _is_in_evaluation_branch(site)]
     if not showing or _is_callback(unit, showing) or any(map(may_train_on_state, everywhere)):
+        return None
+    if any(map(may_train_on_weights, everywhere)):
         return None
     if is_negligible(unit, showing) or any(may_differentiate_inside(unit, site) for site in showing):
         return None

@@ -14,6 +14,7 @@ from torchlint.analysis.facts import (
     Backward,
     Frame,
     Loop,
+    OptimizerCall,
     Origin,
     Source,
     Store,
@@ -27,6 +28,7 @@ from torchlint.analysis.graphs import Graph
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import sketch_of
+from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit, facts
 from torchlint.analysis.values import Constant, Container, Data, Grad, Kind, Mark, Value
 from torchlint.analysis.walk.assignments import own_value
@@ -139,8 +141,17 @@ def _leak(context: Context, store: Store) -> Leak | None:
         backwards = fate_of(origin.value for origin in graph.origins).backwards
         backwards = [backward for backward in backwards if not _is_followed_by_detach(backward, store)]
         if all(loop in backward.loops for backward in backwards):
-            return Leak(context, store, node, loop, graph, backwards)
+            leak = Leak(context, store, node, loop, graph, backwards)
+            return None if leak.is_spent and _is_one_optimizer_step(context, loop) else leak
     return None
+
+
+def _is_one_optimizer_step(context: Context, loop: Loop) -> bool:
+    """Gradient accumulation makes a few passes, and backward leaves only the skeleton of each."""
+    words = syntax.words(loop.node.iter) if type(loop.node) is cst.For else set()
+    steps = any(call.name == "step" for call in context.trace.during(OptimizerCall, loop.extent))
+    is_named = any(map(names.is_accumulation, words)) and not any(map(names.is_loader, words))
+    return is_named and not steps and loop.length is None
 
 
 def _is_followed_by_detach(backward: Backward, store: Store) -> bool:

@@ -38,7 +38,7 @@ _TO_NUMBERS = (
     *(".data", "argsort", ".topk(", "max(", "min(", "float(", "int(", "multinomial", ".sample(", ".long("),
     *("no_grad", " > ", " < ", " >= ", " <= "),
 )
-_MODEL_ARGUMENT = re.compile(r"[=(,] ?\w*(?:model|net)[,)](?!\s*(?:->|:))")
+_MODEL_ARGUMENT = re.compile(r"[=(,] ?\w*(?:model|net|network)[,)](?!\s*(?:->|:))")
 _ITERABLE = re.compile(r"for .* in (.*)")
 _PICKED = re.compile(r"(\w+) = self\.\w+\[\w+\]\n")
 _SERVERS = frameworks.SERVER_PACKAGES | {"gradio"}

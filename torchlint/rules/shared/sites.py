@@ -26,7 +26,7 @@ from torchlint.analysis.fates import Fate, backpropagated, fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit, direct_facts, facts
-from torchlint.analysis.values import Data, Grad, Kind, Layer, Link, Mark, Value
+from torchlint.analysis.values import Data, Grad, Instance, Kind, Layer, Link, Mark, Value
 
 
 @dataclass
@@ -194,6 +194,16 @@ def has_blind_backward(site: Site) -> bool:
         )
         for backward in facts(site.context, Backward)
     )
+
+
+def may_train_on_weights(site: Site) -> bool:
+    """`weight_norm` and its like compute `weight` in each pass, and a penalty on it then uses that pass's graph."""
+    code, later = site.context.frame.code, range(site.extent.stop, site.context.trace.clock + 1)
+    if ".weight" not in code.text or not site.context.trace.during(Backward, later):
+        return False
+    modules = (each.module for each in site.forwards)
+    files = {code.file, *(cls.file for each in modules if type(each) is Instance for cls in each.lineage.classes)}
+    return any(word in file.text for file in files for word in ("weight_norm", "spectral_norm", "prune."))
 
 
 def obstacle(everywhere: list[Site]) -> str:
