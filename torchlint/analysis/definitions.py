@@ -384,6 +384,5 @@ def is_test_text(path: str, text: str) -> bool:
     name = os.path.basename(path)
     is_named = name.startswith("test_") or name.endswith("_test.py") or name == "conftest.py"
     has_checks = "assert" in text or "tests" in path.split(os.sep)[-4:-1]
-    return (is_named and has_checks and "def test" in text) or (
-        ("pytest" in text or "unittest" in text) and bool(_TEST_IMPORT.search(text))
-    )
+    uses_runner = any(word in text for word in ("pytest", "unittest.", "from unittest")) and _TEST_IMPORT.search(text)
+    return (is_named and has_checks and "def test" in text) or bool(uses_runner)

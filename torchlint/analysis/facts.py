@@ -188,6 +188,8 @@ class Store(Fact):
     since: Loops
     key: Value | None = None
     slot: Slot | None = None
+    # The total is not named on the right-hand side: it comes by way of a temporary, a helper or a comprehension.
+    is_indirect: bool = False
     # What `holder[-1]` gave right afterwards: the value itself, which bypasses `stored`.
     read_back: list[Value] = field(default_factory=list)
 

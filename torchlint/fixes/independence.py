@@ -36,6 +36,7 @@ def summing_stores(context: Context, loops: Sequence[Loop], backward: Backward) 
         and may_have_graph(store.stored)
         and backward in fate_of(graphs.leaves(store.stored)).backwards
     ]
+    require(not any(store.is_indirect for store in found), "a total is updated by way of other variables")
     require(
         all(store.frame is context.frame for store in found), "a function called in the loop keeps a term of its own"
     )

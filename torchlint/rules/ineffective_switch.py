@@ -62,6 +62,7 @@ from torchlint.analysis.facts import Assignment, Forward, Guard, IdleSwitch
 from torchlint.analysis.fates import fate_of
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
+from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Choice, Container, Data, Grad, Instance, Kind, Layer, Link, Mark, Value
 from torchlint.findings import Edit, Finding, Fix
@@ -188,6 +189,14 @@ def _is_module(context: Context, value: Value) -> bool:
     return type(value) is Container and value.has(Mark.MODULE)
 
 
+def _is_library_part(value: Value, name: str) -> bool:
+    """`resnet.layer1`: a library's model is not read, so the name has to tell a submodule from a parameter."""
+    is_unknown = type(value) is Data and value.kind is Kind.UNKNOWN and not value.has(Mark.PARAMETER)
+    return (
+        is_unknown and bool(names.is_part(name)) and any("." in getattr(each, "name", "") for each in value.ancestry())
+    )
+
+
 def _flag(unit: Unit, context: Context, assignment: Assignment) -> Finding | None:
     node, owner, editor = assignment.node, assignment.owner, Editor(unit)
     target = node.targets[0].target if type(node) is cst.Assign else None
@@ -196,7 +205,7 @@ def _flag(unit: Unit, context: Context, assignment: Assignment) -> Finding | Non
     if owner is context.frame.receiver and not syntax.is_name(node.value, "False"):
         return None  # A setting that the class keeps for itself.
     value = editor.source(node.value)
-    if _is_module(context, owner):
+    if _is_module(context, owner) or _is_library_part(owner, syntax.last_name(target.value)):
         meant = f"{editor.source(target.value)}.requires_grad_({value})"
         problem = f"{quote(target)} is not a switch on a module, so its parameters still get gradients"
         edit = editor.replace(node, meant)

@@ -119,14 +119,15 @@ def _is_last(unit: Unit, context: Context, backward: Backward) -> bool:
 
 
 def _is_stateless_pass(unit: Unit, value: Value) -> bool:
-    """A part of a model that was not walked, if no class that its file names keeps anything in `forward`."""
+    """A pass that was not walked, if none of the project's classes that it may run keeps anything in `forward`."""
     forward = value.origin.forward if type(value) is Data and value.origin else None
-    if forward is None or type(forward.module) is not Instance or forward.module.lineage.method("forward") is None:
+    if forward is None or not graphs.is_module(forward):
         return False
     forwards = unit.units.program.resolver.methods_named("forward")
     stateful = {code.owner.name for code in forwards if code.owner and modules.KEPT_ON_SELF.search(code.text)}
-    texts = [cls.file.text for cls in forward.module.lineage.classes]
-    return bool(forwards) and not any(name in text for name in stateful for text in texts)
+    if type(forward.module) is Instance and forward.module.lineage.method("forward"):
+        stateful = {name for name in stateful if any(name in cls.file.text for cls in forward.module.lineage.classes)}
+    return bool(forwards) and not stateful
 
 
 def _is_unseen(value: Value) -> bool:

@@ -47,6 +47,10 @@ def is_model(name: str) -> bool:
 is_whole_model = _has_part(r"model \w*net network backbone teacher")
 is_loss = _has_part(r"\w*loss(es)? criteri(on|a) crit? cost objective mse bce nll")
 is_class = re.compile(r"[A-Z]\w*[a-z]\w*[A-Z]\w*[a-z]\w*").fullmatch
+is_scheduler = _has_part(r"sched(uler)?")
+is_part = re.compile(
+    r"(?:layer|conv|bn|fc|block|stage)s?\d*|features|classifier|backbone|(?:en|de)coder|embeddings|pooler|head|stem"
+).fullmatch
 is_accumulation = _has_part(r"accum\w* group")
 is_inference = _has_part(r"""
     eval evaluate evaluation val valid validate validation test testing predict prediction predictions infer inference

@@ -21,7 +21,7 @@ from torchlint.analysis.values import (
     Mark,
     Value,
 )
-from torchlint.analysis.walk import attributes, containers, expressions, iteration, scopes, tensors
+from torchlint.analysis.walk import attributes, containers, expressions, folding, iteration, scopes, tensors
 
 if TYPE_CHECKING:
     from torchlint.analysis.walk.walker import Walker
@@ -36,6 +36,8 @@ def assign(walker: Walker, node: cst.Assign | cst.AnnAssign) -> None:
             previous, new = own_value(part, source), walker.frame.values[source]
             if previous is not None and (old := walker.frame.values.get(previous)) and type(new) is not Constant:
                 _accumulate(walker, part, old, new, source, node)
+            elif new.suspect and (old := folding.earlier_total(walker, part, new)):
+                _accumulate(walker, part, old, new, source, node).is_indirect = True
             else:
                 bind(walker, part, new, node, source)
 
@@ -65,6 +67,8 @@ def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.Base
         elif isinstance(node, cst.Tuple | cst.List) and is_combined:
             pending += [(element.value, True) for element in node.elements]
         elif type(node) is cst.Call and syntax.last_name(node) in tensors.COMBINING:
+            if syntax.dotted(node.func) in ("min", "max"):  # Python's own return one operand, and drop the other.
+                continue
             operands = [node.func.value] if type(node.func) is cst.Attribute else []
             pending += [(operand, True) for operand in (*operands, *syntax.positional(node))]
     return None
@@ -110,7 +114,7 @@ def _may_be_shared(value: Data) -> bool:
 
 def _accumulate(
     walker: Walker, target: cst.BaseExpression, old: Value, new: Value, source: cst.BaseExpression, node: cst.CSTNode
-) -> None:
+) -> Store:
     since, slot = containers.since(old), _slot(walker, target)
     holder = old
     if type(target) is cst.Subscript:
@@ -120,9 +124,9 @@ def _accumulate(
         since = slot[0].loops
     if isinstance(new, Data):
         new.since = since
-    how = Storing.COLLECT if type(new) is Container else Storing.ACCUMULATE
+    how = Storing.COLLECT if type(new) is Container and not isinstance(source, cst.BaseComp) else Storing.ACCUMULATE
     key = expressions.subscript_key(walker, target) if type(target) is cst.Subscript else None
-    walker.record(Store(how, target, source, holder, new, since, key, slot), node)
+    store = walker.record(Store(how, target, source, holder, new, since, key, slot), node)
     if type(new) is Container:
         new.loops = since
     if type(target) is cst.Subscript:
@@ -131,6 +135,7 @@ def _accumulate(
         attributes.assign(walker, _evaluated(walker, target.value), target.attr.value, new, node)
     elif type(target) is cst.Name:
         scopes.write(walker, target.value, new)
+    return store
 
 
 def _evaluated(walker: Walker, node: cst.BaseExpression) -> Value:

@@ -288,7 +288,7 @@ def part(walker: Walker, owner: Value, key: object) -> Value:
         link = Link.OPERATION if is_known else Link.GUESS if is_conventional else Link.MAYBE
         result = parts[key] = walker.derive([owner], link, operation="part")
         result.parent, result.loops = owner, owner.loops
-        if isinstance(key, str) and not is_output:
+        if isinstance(key, str) and not is_output and getattr(owner, "operation", "") != "entry":
             walker.use(result, Usage.KEPT, Keeper(key, None))
     return parts[key]
 

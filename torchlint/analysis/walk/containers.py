@@ -21,6 +21,7 @@ from torchlint.analysis.values import (
 from torchlint.analysis.walk.state import State
 
 _MAX_OPTIONS = 6
+_MODULE_MARKS = (Mark.MODULE, Mark.EVAL, Mark.FROZEN)
 _MAX_NESTING = 3
 
 
@@ -142,6 +143,8 @@ def _read(state: State, container: Container, cells: list[Cell], values: list[Va
     )
     if len(values) == 1 and data and (not picked or data[0].has(Mark.EVERY) or data[0].has(Mark.PARAMETER)):
         result.alias_of = data[0].identity
+    elif data and all(value.has(Mark.MODULE) for value in data):
+        result.marks = frozenset(mark for mark in _MODULE_MARKS if any(value.has(mark) for value in data))
     return result
 
 

@@ -157,6 +157,7 @@ def run_try(walker: Walker, node: cst.Try | cst.TryStar) -> bool:
         scopes.merge(walker, [attempted, {}, *midway], start)
         guards = walker.guards
         walker.guards = (*guards, Guard(handler, True))
+        narrowing.narrow_after_failure(walker, node.body)
         alive = walker.block(handler.body.body)
         walker.guards = guards
         branches.add(walker.bindings.undo(mark), alive)

@@ -46,6 +46,8 @@ _ADDING = frozenset({"append", "appendleft", "extend", "extendleft", "insert"})
 _TEXT_METHODS = frozenset({"format", "join"})
 _MAX_RECEIVERS = 4
 _TOUCHES_GRAD = re.compile(r"grad|backward|inference_mode")
+_INERT_DECORATORS = frozenset({"abstractmethod", "override", "overrides"})
+_MAJORITY = 10
 _CUTS = re.compile(r"detach|\.data\b|\.item\(|\.numpy\(")
 _OWN_CALL = re.compile(r"\bself(?:\.(\w+))?\(")
 
@@ -194,6 +196,11 @@ def _of_framework(walker: Walker, receiver: Value, name: str, arguments: Argumen
         return given[0] if len(given) == 1 else containers.make(walker, "tuple", given)
     if name in ("gather", "gather_for_metrics", "all_gather", "reduce") and _is_accelerator(receiver, node):
         return walker.derive(arguments.values, Link.MAYBE)
+    if name == "step" and type(receiver) is Data and names.is_scheduler(_receiver_name(node)):
+        # `ReduceLROnPlateau` reads a number, and a diffusion scheduler computes the next sample.
+        if walker.discarded is node:
+            return tensors.consume(walker, arguments.values)
+        return walker.derive(arguments.values, Link.MAYBE, operation="helper")
     if name == "unwrap_model" and first is not None:
         return first
     return None
@@ -234,7 +241,7 @@ def _of_data(walker: Walker, receiver: Data, name: str, arguments: Arguments, no
         return modules.forward(walker, receiver, arguments, node)
     if name in frameworks.GRAD_OFF_METHODS and receiver.has(Mark.MODULE):
         return walker.derive(arguments.values, Link.MAYBE)
-    if receiver.has(Mark.EVAL) and walker.discarded is not node and _is_always_a_pass(walker, name):
+    if receiver.has(Mark.EVAL) and walker.discarded is not node and _is_a_pass(walker, name):
         result = modules.forward(walker, receiver, arguments, node)
         if type(result) is Data and result.origin is not None:
             result.origin.is_guess = True
@@ -254,14 +261,15 @@ def _of_data(walker: Walker, receiver: Data, name: str, arguments: Arguments, no
     return unseen.call(walker, name, receiver, arguments, node)
 
 
-def _is_always_a_pass(walker: Walker, name: str) -> bool:
-    """For a module whose class is not known: whether the methods by this name run layers, and all leave grad alone."""
+def _is_a_pass(walker: Walker, name: str) -> bool:
+    """For a module whose class is not known: whether the methods by this name run layers with grad on."""
     if walker.grad is not Grad.ON or walker.frame.is_setup:
         return False
     methods = walker.resolver.methods_named(name)
-    if any(_TOUCHES_GRAD.search(method.text) or method.decorator_names for method in methods):
+    others = [each for each in methods if _TOUCHES_GRAD.search(each.text) or each.decorator_names - _INERT_DECORATORS]
+    if any(_TOUCHES_GRAD.search(each.text.replace("no_grad", "")) for each in others):
         return False
-    return any(_runs_layer(method) and not _CUTS.search(method.text) for method in methods)
+    return sum(_runs_layer(each) and not _CUTS.search(each.text) for each in methods) > _MAJORITY * len(others)
 
 
 def _runs_layer(method: Code) -> bool:
@@ -315,7 +323,9 @@ def _of_container(walker: Walker, holder: Container, name: str, arguments: Argum
             containers.put(walker, holder, key, arguments.positional[1])
         elif name != "get":
             assignments.empty(walker, holder, node)
-        return containers.join(walker, [containers.get(walker, holder, key), *arguments.positional[1:]])
+        entry = containers.get(walker, holder, key)
+        holder.blurred |= name == "pop" and holder.kind == "dict" and entry.suspect
+        return containers.join(walker, [entry, *arguments.positional[1:]])
     if name == "update":
         holder.length = None
         if len(node.args) == 1 and not node.args[0].keyword and type(entries := node.args[0].value) is cst.Dict:

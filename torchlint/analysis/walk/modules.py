@@ -251,7 +251,8 @@ def set_requires_grad(walker: Walker, target: Value, flag: Value, is_attribute: 
     while value.has(Mark.EVERY) and value.parent is not None:
         value = value.parent.identity
     is_module = not isinstance(value, Data) or value.has(Mark.MODULE)
-    for each in (value, *(value.contents if type(value) is Container else ())):
+    held = value.contents if type(value) is Container else _with_collection(value) if is_module else ()
+    for each in (value, *held):
         each.unmark(Mark.FROZEN if is_on else Mark.THAWED)
         each.mark(Mark.THAWED if is_on else Mark.FROZEN)
     if not is_module and (is_on or type(flag) is not Constant):
@@ -311,10 +312,21 @@ def _change_mode(walker: Walker, module: Value, name: str, arguments: Arguments,
     training = False if name == "eval" else True if flag is None else None
     if type(flag) is Constant:
         training = bool(flag.value)
-    module.mark(Mark.MODULE)
-    (module.mark if training is False else module.unmark)(Mark.EVAL)
+    for each in _with_collection(module):
+        each.mark(Mark.MODULE)
+        (each.mark if training is False else each.unmark)(Mark.EVAL)
     walker.record(ModeChange(module.identity, training, node.args[0].value if flag and node.args else None), node)
     return module
+
+
+def _with_collection(module: Value) -> list[Value]:
+    """An unknown module that a loop took from a list or a dict stands for all that are in there."""
+    found = [module]
+    for each in found:
+        if type(each) is Data and each.operation in ("entry", "cell", "element"):
+            sources = (source for source, link in each.inputs if link is not Link.CUT and type(source) is Data)
+            found += [source for source in sources if source not in found and source.kind is Kind.UNKNOWN]
+    return found
 
 
 def _parts(walker: Walker, module: Value, name: str, arguments: Arguments) -> Value:

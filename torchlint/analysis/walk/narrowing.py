@@ -22,6 +22,11 @@ def _tensor_test(test: cst.BaseExpression) -> tuple[cst.Name, bool, bool] | None
     if type(test) is cst.UnaryOperation and type(test.operator) is cst.Not:
         inner = _tensor_test(test.expression)
         return inner and (inner[0], not inner[1], inner[2])
+    if type(test) is cst.Comparison and type(asked := test.left) is cst.Call and syntax.is_name(asked.func, "type"):
+        comparison = test.comparisons[0]
+        inner = _tensor_test(cst.Call(cst.Name("isinstance"), [*asked.args, cst.Arg(comparison.comparator)]))
+        is_positive = isinstance(comparison.operator, cst.Is | cst.Equal | cst.In)
+        return inner and (inner[0], inner[1] == is_positive, False)
     if type(test) is not cst.Call or not test.args or type(subject := test.args[0].value) is not cst.Name:
         return None
     name, second = syntax.last_name(test), test.args[-1].value
@@ -49,8 +54,23 @@ def outcome(walker: Walker, test: cst.BaseExpression) -> bool | None:
 def narrow(walker: Walker, test: cst.CSTNode, holds: bool) -> None:
     """In the branch that no tensor takes, the variable shows no graph of its own, though it may hold some."""
     found = _tensor_test(test) if isinstance(test, cst.BaseExpression) else None
-    value = found and walker.frame.values.get(found[0])
-    if found and found[1] != holds and type(value) is Data and value.computed:
+    if found and found[1] != holds:
+        _rule_out_graph(walker, found[0])
+    elif type(test) is cst.Attribute and test.attr.value in ("requires_grad", "grad_fn") and not holds:
+        _rule_out_graph(walker, test.value)
+
+
+def narrow_after_failure(walker: Walker, attempt: cst.BaseSuite) -> None:
+    """In a handler, what `try: x.item()` asked for a tensor's method is no tensor."""
+    if "item" in walker.frame.code.text or "detach" in walker.frame.code.text:
+        for node in syntax.walk(attempt) if len(attempt.body) == 1 else ():
+            if type(node) is cst.Attribute and node.attr.value in _TENSOR_METHODS:
+                _rule_out_graph(walker, node.value)
+
+
+def _rule_out_graph(walker: Walker, name: cst.BaseExpression) -> None:
+    value = walker.frame.values.get(name)
+    if type(name) is cst.Name and type(value) is Data and value.computed:
         narrowed = walker.derive([value], Link.MAYBE, operation="narrowed")
         narrowed.since = value.since or value.loops
-        scopes.write(walker, found[0].value, narrowed)
+        scopes.write(walker, name.value, narrowed)

@@ -117,6 +117,15 @@ def _dict(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
     return result
 
 
+def _namespace(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
+    result = walker.new(Container("record"))
+    for key, value in arguments.keywords.items():
+        containers.put(walker, result, key, value)
+    for value in arguments.spread:
+        containers.put(walker, result, ANY_KEY, value)
+    return result
+
+
 def _defaultdict(walker: Walker, arguments: Arguments, node: cst.CSTNode) -> Value:
     result = walker.new(Container("dict"))
     result.default = arguments.get(0)
@@ -255,6 +264,7 @@ _HANDLERS: dict[str, Handler] = {
     "collections.Counter": _dict,
     "collections.defaultdict": _defaultdict,
     "collections.namedtuple": _namedtuple,
+    "types.SimpleNamespace": _namespace,
     "zip": _zip,
     "enumerate": _enumerate,
     "iter": _first,

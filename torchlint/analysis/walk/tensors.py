@@ -107,7 +107,7 @@ def attribute(walker: Walker, owner: Data, name: str) -> Value | None:
             walker.use(owner, Usage.INSPECTED)
         return walker.new(Data(Kind.TENSOR if name == "grad" else Kind.UNKNOWN))
     is_tensor = owner.kind is Kind.TENSOR or owner.operation in OPERATIONS
-    if name == "data" and (is_tensor or owner.computed):
+    if name == "data" and (is_tensor or owner.computed or _is_carried(owner)):
         # On a `PackedSequence`, `.data` is the tensor, graph and all.
         walker.use(owner, Usage.CONSUMED)
         is_output = owner.origin is not None or owner.operation in ("activation", "forward", "sequence")
@@ -121,6 +121,12 @@ def attribute(walker: Walker, owner: Data, name: str) -> Value | None:
         view.parent = owner
         return view
     return None
+
+
+def _is_carried(value: Data) -> bool:
+    """A loop's state or a part of it, of which the first walk through the body knows nothing yet."""
+    whole = value.parent if value.operation in ("element", "part", "index") else value
+    return type(whole) is Data and whole.operation == "carried" and whole.alias_of is None
 
 
 def _is_loss(value: Data) -> bool:

@@ -156,13 +156,23 @@ def training_flag(site: Site) -> Guard | None:
 
 def _share_a_flag(left: Guard, right: Guard) -> bool:
     """As `phase == "train"` and `phase == "val"` do."""
-    subjects = [each.test.left if type(each.test) is cst.Comparison else each.test for each in (left, right)]
-    subjects = [each.expression if type(each) is cst.UnaryOperation else each for each in subjects]
-    return syntax.same(left.test, right.test) or syntax.same(*subjects)
+    tests = (_plainly(each).test for each in (left, right))
+    return syntax.same(*(test.left if type(test) is cst.Comparison else test for test in tests))
 
 
 def _same(left: Guard, right: Guard) -> bool:
+    left, right = _plainly(left), _plainly(right)
     return left.holds == right.holds and syntax.same(left.test, right.test)
+
+
+def _plainly(guard: Guard) -> Guard:
+    """`optimizer is not None` asks the same as `optimizer`, and `not training` the opposite of `training`."""
+    test, holds = guard
+    if type(test) is cst.UnaryOperation and type(test.operator) is cst.Not:
+        return _plainly(Guard(test.expression, not holds))
+    if type(test) is cst.Comparison and syntax.is_name(test.comparisons[0].comparator, "None"):
+        return Guard(test.left, holds == isinstance(test.comparisons[0].operator, cst.IsNot | cst.NotEqual))
+    return guard
 
 
 def is_evaluation_loop(unit: Unit, site: Site) -> bool:

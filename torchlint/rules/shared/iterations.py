@@ -94,6 +94,8 @@ def _repeats(contexts: list[Context], is_lenient: bool = False) -> bool:
 def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetition]:
     """`is_lenient` takes anything unknown that a caller passes for a module."""
     for store in direct_facts(context, Store):
+        if store.is_indirect:
+            continue
         outlived = store.loops[len(common_loops(store.since, store.loops)) :]
         loops = tuple(loop for loop in outlived if loop.frame is context.frame and loop.node is not None)
         if not loops or store.grad is Grad.OFF or _is_tensor_table(store, loops):

@@ -128,6 +128,8 @@ def _leak(context: Context, store: Store) -> Leak | None:
     is_arithmetic = store.how is Storing.ACCUMULATE or _is_tensor(holder)
     if node is None or (is_arithmetic and store.grad in (Grad.OFF, Grad.UNSURE)) or _is_bounded(store):
         return None
+    if _is_sorted_by_key(store):
+        return None
     for loop in store.loops[len(common_loops(store.since, store.loops)) :]:
         if loop.is_short or _is_module_walk(context, loop) or _is_reset(context, store, loop):
             continue
@@ -175,6 +177,16 @@ def _is_bounded(store: Store) -> bool:
     return is_array and type(store.target) is cst.Subscript
 
 
+def _is_sorted_by_key(store: Store) -> bool:
+    """`value.item() if key == "loss" else value`: which of a dict's entries get here with a graph is not followed."""
+    loop = store.loops[-1]
+    if type(loop.node) is not cst.For or loop.iterable is None or not loop.iterable.has(Mark.ENTRIES):
+        return False
+    key, nodes = next(syntax.target_names(loop.node.target), ""), list(syntax.walk(loop.node.body))
+    choices = (each for each in nodes if isinstance(each, cst.If | cst.IfExp) and key in syntax.words(each.test))
+    return any(not syntax.words(each).isdisjoint({"item", "detach", "float"}) for each in choices)
+
+
 def _is_module_walk(context: Context, loop: Loop) -> bool:
     """A dict mostly holds a few heads or metrics, but one that is trained on entry by entry holds data."""
     iterable = loop.iterable
@@ -218,6 +230,8 @@ def _claimant(leak: Leak) -> Frame:
         makes_it = any(origin.value.serial > frame.serial for origin in leak.graph.origins if _is_root(leak, origin))
         if makes_it or leak.loop.serial > frame.serial or trace.during(Backward, frame.extent):
             break
+        if not frame.call.args and frame.receiver is frame.caller.receiver:
+            break  # It takes the value from an attribute.
         frame = frame.caller
     return frame
 
@@ -269,17 +283,25 @@ def _is_waste_without_backward(unit: Unit, leak: Leak) -> bool:
     ):
         return True
     fate = fate_of(origin.value for origin in leak.graph.origins)
+    if store.how is Storing.ACCUMULATE and _averages_weights(leak) and fate.keepers and not fate.backwards:
+        return True
     if leak.loop.node is None or leak.context.frame in _fate(store).returned_from:
         return False
     if fate.usages.isdisjoint({Usage.CONSUMED, Usage.SHOWN}) or unit.needs.of(leak.context, fate) > Need.NONE:
         return False
+    trains = bool(leak.context.trace.all(Backward))
     for origin in leak.graph.origins:
         forward = origin.forward
         while forward is not None and forward.outer is not None:
             forward = forward.outer
-        if forward is not None and (origin.grad is Grad.ON or inference.is_reported(unit, forward)):
-            return False  # That is TL401's, if it is anything.
+        if forward is not None and ((origin.grad is Grad.ON and not trains) or inference.is_reported(unit, forward)):
+            return False  # That is TL401's, or a training loop that has no backward yet.
     return True
+
+
+def _averages_weights(leak: Leak) -> bool:
+    is_over_all = any(each.has(Mark.EVERY) for each in leak.store.loops[-1].targets)
+    return is_over_all and all(origin.source is Source.PARAMETER for origin in leak.graph.origins)
 
 
 def _expressions(leak: Leak) -> list[cst.BaseExpression]:
@@ -298,7 +320,12 @@ def _expressions(leak: Leak) -> list[cst.BaseExpression]:
         found = [part for argument in given for part in detach.parts(frame, argument, None)]
         holders = {each.identity for each in store.holder.ancestry()}
         found = [part for part in found if part in frame.values and frame.values[part].identity not in holders]
-    return [part for part in found if part in frame.values and graphs.graph_of(frame.values[part], leak.loop.serial)]
+    values = {part: frame.values[part] for part in found if part in frame.values}
+    return [part for part, value in values.items() if graphs.graph_of(value, leak.loop.serial) or _is_trainable(value)]
+
+
+def _is_trainable(value: Value) -> bool:
+    return value.has(Mark.PARAMETER) and not value.is_frozen
 
 
 def _report(unit: Unit, leak: Leak, is_safe: bool) -> Finding | None:

@@ -36,7 +36,7 @@ _DETACHES = (".detach(", ".data")
 _TO_PYTHON = (".detach(", ".item(", ".data)", ".data,", "argmax", "argmin", ".numpy(", ".tolist(")
 _TO_NUMBERS = (
     *(".data", "argsort", ".topk(", "max(", "min(", "float(", "int(", "multinomial", ".sample(", ".long("),
-    *("no_grad", " > ", " < ", " >= ", " <= "),
+    *("math.", "no_grad", " > ", " < ", " >= ", " <= "),
 )
 _MODEL_ARGUMENT = re.compile(r"[=(,] ?\w*(?:model|net|network)[,)](?!\s*(?:->|:))")
 _ITERABLE = re.compile(r"for .* in (.*)")
@@ -132,7 +132,8 @@ def may_infer(sketch: Sketch) -> bool:
         return _feeds_any(sketch, *_DETACHES, "argmax", "no_grad")
     file = sketch.file
     if _is_declared_inference(sketch):
-        return bool(_MODEL_ARGUMENT.search(sketch.text)) or bool(sketch.model_calls)
+        is_passed_on = bool(_MODEL_ARGUMENT.search(sketch.text))
+        return is_passed_on or bool(sketch.model_calls) or (has_loop(sketch) and sketch.uses_model)
     if sketch.name == "__init__" and not file.has_eval_mode:
         return False
     if _feeds_any(sketch, *_TO_PYTHON):
@@ -203,7 +204,7 @@ def feeds_itself(sketch: Sketch, functions: frozenset[str]) -> bool:
     if not sketch.has("cat(", "stack(", "concatenate(") or not has_loop(sketch):
         return False
     grows = re.compile(
-        rf"(?<![\w.])([\w.]+)[ \t]*=[^=;:\n]*?\b(?:{'|'.join(functions)})\(\s*[\[(].*?(?<![\w.])\1\s*[,\])]"
+        rf"(?<![\w.])([\w.]+)[ \t]*=(?:[^=;:\n]|[=!]=)*?\b(?:{'|'.join(functions)})\(\s*[\[(].*?(?<![\w.])\1\s*[,\])]"
     )
     pending = list(sketch.loops)
     while pending:
