@@ -219,3 +219,76 @@ def test_a_mistake_in_a_neighbour_hides_only_its_own_function(tmp_path, mistake)
     """
     write_project(tmp_path, {"meters.py": dedent(METER) + mistake})
     assert_marked(train, tmp_path / "train.py")
+
+
+def test_a_base_class_runs_the_step_of_a_subclass(tmp_path):
+    base = """
+        class Trainer:
+            def fit(self, loader):
+                self.log = []
+                for x in loader:
+                    self.loss(x).backward()
+                print(self.log)
+    """
+    subclass = """
+        import torch
+        from base import Trainer
+
+        class Special(Trainer):
+            def loss(self, x):
+                loss = self.model(x).sum()
+                self.log.append(loss)  # expect: TL102
+                return loss
+    """
+    assert_project_marked(tmp_path, {"base.py": base, "special.py": subclass})
+
+
+def test_a_subclass_supplies_the_pass_of_an_evaluation(tmp_path):
+    base = """
+        import torch
+
+        class Predictor:
+            def predict(self, network, batches):
+                network.eval()
+                return [self.run(network, x).argmax(1) for x in batches]  # expect: TL401
+
+            def run(self, network, x):
+                raise NotImplementedError
+    """
+    subclass = """
+        import torch
+        from base import Predictor
+
+        class Tagger(Predictor):
+            def run(self, network, x):
+                return network(x)
+    """
+    assert_project_marked(tmp_path, {"base.py": base, "tagger.py": subclass})
+
+
+def test_an_annotation_leads_to_a_model_that_is_loaded_late(tmp_path):
+    wrapper = """
+        from transformers import AutoModel
+
+        class Judge:
+            def __init__(self):
+                self._bert = None
+
+            @property
+            def bert(self):
+                if self._bert is None:
+                    self._bert = AutoModel.from_pretrained("name")
+                return self._bert
+    """
+    scoring = """
+        import torch
+        from bars import progress_context
+        from wrapper import Judge
+
+        def evaluate(judge: Judge, batches):
+            with progress_context():
+                for x in batches:
+                    print(judge.bert(x).logits.detach())  # expect: TL401
+    """
+    bars = "from tqdm import tqdm\ndef progress_context():\n    return make_bar(tqdm)\n"
+    assert_project_marked(tmp_path, {"wrapper.py": wrapper, "scoring.py": scoring, "bars.py": bars})

@@ -156,3 +156,10 @@ def test_an_unknown_model_may_be_one_that_takes_gradients(tmp_path, plain_models
     write_project(tmp_path, {"models.py": "import torch\n" + "".join(models)})
     found = diagnostics("import torch\ndef evaluate" + HEAD.partition("def evaluate")[2], tmp_path / "score.py")
     assert [each.fix.safe for each in found] == safety
+
+
+@pytest.mark.parametrize(("imports", "is_safe"), [("from torch import nn", True), ("", False)])
+def test_importing_torch_into_a_file_that_loads_without_it_is_unsafe(imports, is_safe):
+    text = f"{imports}\ndef evaluate(model, batches):\n    from torch.nn import Linear\n"
+    (found,) = diagnostics(text + HEAD.partition("batches):\n")[2])
+    assert found.fix.safe is is_safe

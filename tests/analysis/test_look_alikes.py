@@ -13,6 +13,20 @@ TRAINED = """
         net(x).sum().backward()
     net.eval()
 """
+STEPS = """
+    kept = 0
+    for x in loader:
+        loss = model(x).sum()
+        loss.backward()
+"""
+SCORER = """
+class Scorer{}(nn.Module):
+    def forward(self, x):
+        return x
+
+    def score_loss(self, x):
+        {}return self(x)
+"""
 PAIRS = {
     "once more on the training input": ("TL401", TRAINED + "    print(net(HERE).argmax(1))", "x", "held_out"),
     "once on a few samples": ("TL401", TRAINED + "    print(net(held_out[HERE]).argmax(1))", ":10", ":5000"),
@@ -295,6 +309,219 @@ PAIRS = {
         """,
         "torch.randn(3)",
         "model(x).relu()",
+    ),
+    "the best so far": ("TL101", STEPS + "        kept = HERE", "min(kept, loss)", "torch.min(kept, loss)"),
+    "gradient accumulation": (
+        "TL101",
+        STEPS.replace("in loader", "in HERE") + "        kept += loss",
+        "range(args.accumulation_steps)",
+        "range(args.steps)",
+    ),
+    "state cut by .data": (
+        "TL103",
+        """
+        net, state = nn.LSTM(4, 4), (torch.zeros(1, 4), torch.zeros(1, 4))
+        for x in load():
+            HERE
+            out, state = net(x, state)
+            out.sum().backward()
+        """,
+        "state = tuple([each.data for each in state])",
+        "pass",
+    ),
+    "a value that one branch renews": (
+        "TL103",
+        """
+        net, hidden = nn.GRUCell(4, 4), torch.zeros(1, 4)
+        for epoch, x in enumerate(load()):
+            if epoch > 0:
+                hidden = HERE
+            hidden.sum().backward()
+        """,
+        "net(x)",
+        "net(x, hidden)",
+    ),
+    "a model that may keep state": (
+        "TL104",
+        """
+        class Cell(nn.Module):
+            def forward(self, x):
+                HERE = self.layer(x)
+
+        def train(model, loader):
+            model.train()
+            for x in loader:
+                model(x).sum().backward(retain_graph=True)
+        """,
+        "self.state",
+        "state",
+    ),
+    "a head for each key": (
+        "TL202",
+        """
+        class Heads(nn.Module):
+            def __init__(self, names):
+                super().__init__()
+                self.body = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+                self.heads = nn.ModuleDict({each: nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)) for each in names})
+
+            def forward(self, x):
+                outputs = []
+                for name, head in self.heads.items():
+                    for frame in x.unbind(1):
+                        outputs.append(HERE(frame))
+                return torch.stack(outputs)
+        """,
+        "head",
+        "self.body",
+    ),
+    "a solver's iterations": (
+        "TL301",
+        """
+        def solve(count):
+            weights, table = nn.Parameter(torch.ones(9)), torch.zeros(9)
+            for step in range(count):
+                scale = HERE.mean()
+                for row in range(9):
+                    table[row] = weights[row] * scale
+            table.sum().backward()
+        """,
+        "table",
+        "weights",
+    ),
+    "a first piece chosen by a counter": (
+        "TL302",
+        """
+        for step, x in enumerate(load()):
+            rows = x if step == 0 else torch.cat([HERE, x])
+        """,
+        "x",
+        "rows",
+    ),
+    "a phase that has its own switch": (
+        "TL401",
+        """
+        def run(model, loader, phase):
+            model.train(phase == "train")
+            for x in loader:
+                if HERE:
+                    continue
+                loss = criterion(model(x))
+                if phase == "train":
+                    loss.backward()
+                print(loss.data[0])
+        """,
+        "phase == 'val'",
+        "x is None",
+    ),
+    "an optimizer as the flag": (
+        "TL401",
+        """
+        def run(model, loader, optimizer, other):
+            model.train() if HERE else model.eval()
+            for x in loader:
+                loss = model(x).sum()
+                if optimizer is not None:
+                    loss.backward()
+                print(loss.item())
+        """,
+        "other",
+        "optimizer",
+    ),
+    "a private function's callers": (
+        "TL401",
+        """
+        def __score(model, x):
+            model.eval()
+            return model(x).sum().item()
+
+        with HERE:
+            print(__score(nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), load()))
+        """,
+        "torch.no_grad()",
+        "open('log')",
+    ),
+    "a scheduler's step": (
+        "TL401",
+        """
+        def score(model, x, scheduler):
+            model.eval()
+            HERE.step(model(x).mean())
+        """,
+        "learner",
+        "scheduler",
+    ),
+    "models in a list": (
+        "TL401",
+        """
+        def blend(members, x):
+            for each in members:
+                each.eval()
+            for each in members:
+                for weight in each.parameters():
+                    HERE
+            return sum(each(x) for each in members).detach()
+        """,
+        "weight.requires_grad = False",
+        "pass",
+    ),
+    "a loader in eval mode": (
+        "TL401",
+        """
+        def features(model, loader, pairs):
+            model.eval()
+            rows = []
+            for x in HERE:
+                rows.append(model(x))
+            return torch.cat(rows)
+        """,
+        "pairs",
+        "loader",
+    ),
+    "a part taken from another model": (
+        "TL401",
+        """
+        from transformers import AutoModel
+
+        class Reward(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body = AutoModel.from_pretrained("name").transformer
+
+            def forward(self, x):
+                return self.body(x)
+
+        model = Reward().eval().requires_grad_(HERE)
+        print(model(load()).argmax())
+        """,
+        "False",
+        "True",
+    ),
+    "a class with a model's name": ("TL401", "def test(x):\n    print(HERE(x).detach())", "SmallNet", "small_net"),
+    "a penalty on a normalised weight": (
+        "TL401",
+        """
+        model = nn.Sequential(HERE(nn.Linear(4, 4)), nn.Linear(4, 4)).eval()
+        for x in load():
+            print(model(x).argmax(1))
+            model[0].weight.pow(2).sum().backward()
+        """,
+        "nn.utils.weight_norm",
+        "",
+    ),
+    "a method that one class of many runs without grad": (
+        "TL401",
+        "".join(SCORER.format(number, "") for number in range(11))
+        + SCORER.format("Last", "HERE")
+        + "def test(model, x):\n    model.eval()\n    print(model.score_loss(x).item())",
+        "x = torch.autograd.grad(x, x); ",
+        "unused = torch.no_grad; ",
+    ),
+    "a part of a library's model": (
+        "TL403",
+        "import timm\nmodel = timm.create_model('name')\nmodel.HERE.requires_grad = False",
+        "cls_token",
+        "blocks",
     ),
 }
 

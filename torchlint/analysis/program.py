@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
-from torchlint.analysis.definitions import Code, File, is_test_text
+from torchlint.analysis.definitions import ClassDefinition, Code, File, is_test_text
 from torchlint.analysis.facts import Frame, Trace, UnseenCall
 from torchlint.analysis.imports import Import
 from torchlint.analysis.resolver import Lineage, Resolver
@@ -71,15 +71,15 @@ class Program:
         self.file = file
         self.resolver = Resolver(project, file)
         self._no_grad_decorators = no_grad_decorators
-        self._traces: dict[Code, Trace] = {}
+        self._traces: dict[tuple[Code, ClassDefinition | None], Trace] = {}
         self._contexts: dict[tuple[Code, bool, int], list[Context]] = {}
         self._searching: set[Code] = set()
 
-    def own(self, code: Code) -> Context:
-        """The function on its own, with nothing known of its arguments."""
-        if code not in self._traces:
-            self._traces[code] = Walker(self.resolver, self._no_grad_decorators).walk(code)
-        trace = self._traces[code]
+    def own(self, code: Code, subclass: ClassDefinition | None = None) -> Context:
+        """The function on its own, with nothing known of its arguments; a method, on an object of `subclass`."""
+        if (code, subclass) not in self._traces:
+            self._traces[code, subclass] = Walker(self.resolver, self._no_grad_decorators).walk(code, subclass)
+        trace = self._traces[code, subclass]
         return Context(trace, trace.root)
 
     def release(self) -> None:
@@ -123,12 +123,22 @@ class Program:
             is_settled = bool(direct) and all(each.frame.grad is Grad.OFF and each.via is None for each in direct)
             outer = [] if is_settled else self.contexts(caller, everywhere, depth + 1)
             found.extend([inner for context in outer for inner in self._in_caller(context, code)] or direct)
+            found.extend(self._as_inherited(caller, code, outer))
         own = replace(self.own(code), is_switched_off=code.file.has_global_switch)
         if not any(not context.is_hypothetical for context in found):
             return [own, *found]
         if has_unseen_callers or len(found) > _MAX_CONTEXTS:
             return [*found[:_MAX_CONTEXTS], replace(own, is_hypothetical=True)]
         return found
+
+    def _as_inherited(self, caller: Code, code: Code, outer: list[Context]) -> list[Context]:
+        """A base class's loop calls this subclass's step, and no caller in sight makes an object of the subclass."""
+        if code.owner is None or caller.owner not in self.resolver.lineage(code.owner).classes[1:]:
+            return []
+        if "backward(" not in caller.text or not all(each.shows_waste and each.frame.grad is Grad.ON for each in outer):
+            return []
+        is_met = any(_activations(context, code) for context in outer)
+        return [] if is_met else _activations(self.own(caller, code.owner), code)
 
     def _may_receive(self, caller: Code, code: Code) -> bool:
         """Whether `caller` makes an object that is only called further up, as a factory does."""

@@ -107,10 +107,19 @@ def _carries(context: Context, is_lenient: bool = False) -> Iterator[Carry]:
             read = _first_read(frame, slot, state) if state.next else None
             if read is None or (loop.node is None and not is_lenient and not _repeats(context)):
                 continue
+            if _is_renewed_first(frame.values[read], loop, state):
+                continue
             may_span = is_lenient and loop.node is None and _is_recurrent(state)
             spans = may_span or _spans_backward(context, loop, state, is_lenient)
             if spans and not _has_reset_method(context, loop, slot):
                 yield Carry(context, loop, slot, state, read)
+
+
+def _is_renewed_first(read: Value, loop: Loop, state: Carried) -> bool:
+    """A branch computes it anew before the read. Whether the other branch ever gets to that read cannot be told."""
+    arms = [source for source, _ in read.inputs] if getattr(read, "operation", "") == "join" else []
+    fresh = [arm for arm in arms if state.head not in graphs.upstream([arm], graphs.keeps_graph_since(loop.serial))]
+    return any(graphs.graph_of(arm, loop.serial) for arm in fresh)
 
 
 def _has_reset_method(context: Context, loop: Loop, slot: Slot) -> bool:

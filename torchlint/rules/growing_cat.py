@@ -69,7 +69,7 @@ from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.unit import Unit, direct_facts
 from torchlint.analysis.values import Foreign, Mark
 from torchlint.findings import Finding, Fix
-from torchlint.fixes.declined import attempt, require
+from torchlint.fixes.declined import attempt
 from torchlint.rules.shared import screens
 from torchlint.rules.shared.wording import finding, quote
 
@@ -105,7 +105,6 @@ def check(unit: Unit) -> Iterator[Finding]:
 def _fix(unit: Unit, growth: Growth) -> Fix:
     from torchlint.fixes import single_cat  # Imported late: few files need it.
 
-    require(_unmoved(growth.store.source) is growth.store.source, "the result is converted in each iteration")
     return single_cat.rewrite(unit, growth.context, growth.store, growth.loops[0])
 
 
@@ -144,19 +143,12 @@ def _generates(context: Context, pieces: cst.List | cst.Tuple, loop: Loop) -> bo
 
 
 def _concatenation(context: Context, node: cst.BaseExpression) -> cst.Call | None:
-    for each in (node.body, node.orelse) if type(node) is cst.IfExp else (_unmoved(node),):
+    for each in (node.body, node.orelse) if type(node) is cst.IfExp else (node,):
         callee = context.frame.values.get(each.func) if type(each) is cst.Call else None
         package, _, name = callee.name.rpartition(".") if type(callee) is Foreign else ("", "", "")
         if type(each) is cst.Call and each.args and package == "torch" and name in torch_api.CONCATENATIONS:
             return each
     return None
-
-
-def _unmoved(node: cst.BaseExpression) -> cst.BaseExpression:
-    """`x` for `x.to(device)`."""
-    while type(node) is cst.Call and type(node.func) is cst.Attribute and node.func.attr.value in ("to", "cuda", "cpu"):
-        node = node.func.value
-    return node
 
 
 def _is_long(loop: Loop) -> bool:

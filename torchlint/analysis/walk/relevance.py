@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SHORT_FUNCTION = 400
 _LONG_SETUP = 5000
 _SWITCHES = ("grad_enabled", "volatile", "return torch.no_grad", "return torch.inference_mode")
-_MODULE_STATE = ("requires_grad", ".eval()", ".train(", "register_forward", "_hook(", "detach_(")
+_MODULE_STATE = ("requires_grad", ".eval()", ".train(", "register_forward", "_hook(", "detach_(", ".freeze(")
 _BUILDS = re.compile(r"\bnn\.[A-Z]\w*\(|from_pretrained\(|\bmodels\.\w+\(|create_model\(")
 _IS_OBJECT = re.compile(r"^\s*[\[{(]|\b(?:[A-Z]\w*|torch\.\w+|deque|defaultdict|list|dict|set|deepcopy)\(")
 _BUILDS_OBJECT = re.compile(r"[= ][A-Z]\w*\(")

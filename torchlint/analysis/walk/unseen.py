@@ -157,7 +157,8 @@ def module(walker: Walker, callee: Value, arguments: Arguments, fact: Forward) -
         walker.link(callee, result, Link.MAYBE)
     result.call = fact
     result.suspect |= is_loss
-    if not fact.is_frozen and not is_loss:
+    is_method = walker.frame.values.get(getattr(getattr(node, "func", None), "value", node)) is callee
+    if not fact.is_frozen and (is_method or not is_loss):  # A criterion has no weights, but `model.loss(x)` has.
         walker.start_graph(result, Source.FORWARD, node, fact)
     owner = callee.parent if type(callee.parent) is Instance else None
     walker.record(UnseenCall(fact.name, None, arguments.values, result, owner=owner), node)

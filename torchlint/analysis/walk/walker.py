@@ -64,10 +64,10 @@ class Walker(State):
     def call(self, callee: Value, arguments: Arguments, node: cst.CSTNode) -> Value:
         return calls.call(self, callee, arguments, node)
 
-    def walk(self, code: Code) -> Trace:
+    def walk(self, code: Code, subclass: ClassDefinition | None = None) -> Trace:
         """Walk a function as if a caller out of sight called it again and again, or a file's top level."""
         frame = self.frame = self.trace.root = Frame(code, self.tick(), None, None, None, (), ())
-        receiver = self._receiver(code)
+        receiver = self._receiver(code, subclass)
         repeated = Loop(None, frame, self.tick())
         self.loops = frame.loops = (repeated,)
         if code.is_top_level:
@@ -81,12 +81,12 @@ class Walker(State):
         repeated.end = self.tick()
         return self.trace
 
-    def _receiver(self, code: Code) -> Value | None:
+    def _receiver(self, code: Code, subclass: ClassDefinition | None) -> Value | None:
         if code.owner is None or "staticmethod" in code.decorator_names:
             return None
         if "classmethod" in code.decorator_names:
             return self.new(Class(code.owner))
-        return self.new(Instance(self.resolver.lineage(code.owner)))
+        return self.new(Instance(self.resolver.lineage(subclass or code.owner)))
 
     def _walk_function(self, frame: Frame, receiver: Value | None) -> None:
         code = frame.code

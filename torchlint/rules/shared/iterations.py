@@ -246,7 +246,8 @@ def _is_repeated(context: Context, forward: Forward, loops: tuple[Loop, ...]) ->
         return False
     if forward.module is forward.frame.receiver and forward.frame.code.name == "forward":
         return False
-    if any(target.identity in forward.module.ancestry() for loop in loops for target in loop.targets):
+    targets = (each for loop in loops for target in loop.targets for each in getattr(target, "options", [target]))
+    if any(target.identity in forward.module.ancestry() for target in targets):
         return False
     if forward.is_frozen and not any(getattr(value, "computed", False) for value in forward.inputs):
         return False

@@ -100,12 +100,15 @@ def _may_leak(context: Context) -> bool:
 
 
 def _is_from_caller(context: Context, store: Store) -> bool:
-    """Whether only a caller can tell if the value has a graph: it is a hook's argument, or comes of a callback."""
+    """Whether only a caller can tell if the value has a graph: a hook's argument, a kept loss, a callback's result."""
     code = context.frame.code
     is_hook = code.name in sketch_of(code.file).hooks
     sources = graphs.upstream([store.stored], graphs.keeps_graph)
     if is_hook or (context.frame.is_speculative and "register_forward" in code.outermost.text):
         return any(source.has(Mark.ARGUMENT) for source in sources)
+    is_own_state = any(getattr(source, "operation", "") == "attribute" for source in sources)
+    if is_own_state and any(map(names.is_loss, syntax.words(store.source))):
+        return True
     calls = [source.call for source in sources if type(source) is Data and source.call is not None]
     return any(call.module.has(Mark.ARGUMENT) and len(call.loops) > 1 and call.grad is not Grad.OFF for call in calls)
 
@@ -283,13 +286,13 @@ def _is_waste_without_backward(unit: Unit, leak: Leak) -> bool:
     ):
         return True
     fate = fate_of(origin.value for origin in leak.graph.origins)
-    if store.how is Storing.ACCUMULATE and _averages_weights(leak) and fate.keepers and not fate.backwards:
+    trains = bool(leak.context.trace.all(Backward))
+    if store.how is Storing.ACCUMULATE and _averages_weights(leak) and (trains or fate.keepers):
         return True
     if leak.loop.node is None or leak.context.frame in _fate(store).returned_from:
         return False
     if fate.usages.isdisjoint({Usage.CONSUMED, Usage.SHOWN}) or unit.needs.of(leak.context, fate) > Need.NONE:
         return False
-    trains = bool(leak.context.trace.all(Backward))
     for origin in leak.graph.origins:
         forward = origin.forward
         while forward is not None and forward.outer is not None:

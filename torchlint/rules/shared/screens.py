@@ -98,7 +98,7 @@ def may_store(sketch: Sketch) -> bool:
         return any(map(_stores_on_self, (sketch, *sketch.helpers(sketch.calls))))
     if sketch.has("loss", *_STEPS) and has_loop(sketch) and _may_train(sketch) and _stores(sketch.repeated):
         return True
-    return _stores_on_self(sketch) and (sketch.has("loss") or sketch.runs_model(sketch.calls))
+    return _stores_on_self(sketch) and (sketch.has("loss", "parameters()") or sketch.runs_model(sketch.calls))
 
 
 def _may_train(sketch: Sketch) -> bool:
@@ -132,8 +132,7 @@ def may_infer(sketch: Sketch) -> bool:
         return _feeds_any(sketch, *_DETACHES, "argmax", "no_grad")
     file = sketch.file
     if _is_declared_inference(sketch):
-        is_passed_on = bool(_MODEL_ARGUMENT.search(sketch.text))
-        return is_passed_on or bool(sketch.model_calls) or (has_loop(sketch) and sketch.uses_model)
+        return bool(_MODEL_ARGUMENT.search(sketch.text)) or bool(sketch.model_calls)
     if sketch.name == "__init__" and not file.has_eval_mode:
         return False
     if _feeds_any(sketch, *_TO_PYTHON):
