@@ -11,6 +11,7 @@ import libcst as cst
 
 from torchlint.analysis.definitions import ClassDefinition, Code, File, is_test_text
 from torchlint.analysis.facts import Frame, Trace, UnseenCall
+from torchlint.analysis.fates import fate_of
 from torchlint.analysis.imports import Import
 from torchlint.analysis.resolver import Lineage, Resolver
 from torchlint.analysis.values import Function, Grad, Instance, Value
@@ -137,8 +138,10 @@ class Program:
             return []
         if "backward(" not in caller.text or not all(each.shows_waste and each.frame.grad is Grad.ON for each in outer):
             return []
-        is_met = any(_activations(context, code) for context in outer)
-        return [] if is_met else _activations(self.own(caller, code.owner), code)
+        if any(_activations(context, code) for context in outer):
+            return []
+        steps = _activations(self.own(caller, code.owner), code)
+        return [step for step in steps if step.frame.result and fate_of([step.frame.result]).backwards]
 
     def _may_receive(self, caller: Code, code: Code) -> bool:
         """Whether `caller` makes an object that is only called further up, as a factory does."""

@@ -51,6 +51,7 @@ def train(model, optimizer, loader):
 - Values without a graph: `.item()`, `.detach()`, `.data`, `float()`, argmax, comparisons, anything made with grad off.
 - A sum that is backpropagated later, here or elsewhere in the project, or that may be.
 - Evaluation loops, where TL401 names the cause.
+- A total over the few passes of gradient accumulation, if each has had its backward.
 
 ## Fix
 

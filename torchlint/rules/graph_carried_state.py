@@ -35,7 +35,7 @@ for x in torch.randn(20, 10, 8, 4):
 
 ## Stays quiet on
 
-- State that is detached or rebuilt in each step, in a helper too.
+- State that is detached or rebuilt in each step, in a helper too, or that one branch of the step computes anew.
 - A backward that runs only every few steps, as in truncated backpropagation through time.
 
 ## Fix

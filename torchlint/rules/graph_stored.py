@@ -51,8 +51,8 @@ def train(model, optimizer, loader):
 
 ## Fix
 
-It adds `.detach()` to each stored tensor, and is safe on the same terms as TL101's. There is no fix where a whole
-tuple or dict is stored by name.
+It adds `.detach()` to each stored tensor, and is safe on the same terms as TL101's. A flat dict, list or tuple that is
+stored by name is copied, with its tensors detached; a nested one gets no fix.
 """
 
 from __future__ import annotations

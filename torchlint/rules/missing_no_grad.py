@@ -42,7 +42,7 @@ def accuracy(model, loader):
 
 - Grad that is off here, in a decorator or in every caller, and Lightning's validation, test and predict hooks.
 - Frozen parameters.
-- Saliency and adversarial code, and activations that a hook hands to a loss.
+- Saliency and adversarial code, activations that a hook hands to a loss, and a penalty on a `weight_norm` weight.
 - Outputs returned to a caller that may train, and a result that is merely unused.
 - A training loop whose backward is not written yet or leaves a loss out, and unit tests.
 - A pass that is too small to matter. That is one made once, after training, on the training input, on a few samples

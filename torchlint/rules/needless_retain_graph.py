@@ -32,7 +32,8 @@ for x in torch.randn(10, 32, 8):
 ## Stays quiet on
 
 - A later `backward` or `autograd.grad` through any shared part, and gradient penalties.
-- A graph that comes partly from code out of sight, or goes to it. A model that cannot be seen may carry state.
+- A graph that comes partly from code out of sight, or goes to it. A model that cannot be seen may carry state,
+  unless the project has models and none of them keeps anything on itself in `forward`.
 - State that is carried from step to step, which is TL103.
 
 ## Fix

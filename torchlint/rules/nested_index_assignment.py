@@ -64,7 +64,8 @@ cell, sizes that the code does not tie together), or where an element is read be
 
 - Lists, dicts and NumPy arrays.
 - Values with no graph: masks, targets, confusion matrices.
-- A single loop; up to four writes in all; up to 16 if each is a block, as in `out[a:b, c:d]`.
+- A single loop, also inside the iterations of a solver; up to four writes in all; up to 16 if each is a block, as in
+  `out[a:b, c:d]`.
 - A tensor that no backward goes through, in a program that has one or in a function named for inference.
 """
 

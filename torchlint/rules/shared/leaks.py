@@ -35,7 +35,7 @@ from torchlint.analysis.walk.assignments import own_value
 from torchlint.findings import Finding, Fix
 from torchlint.fixes import detach
 from torchlint.fixes.editor import Editor
-from torchlint.rules.shared import inference
+from torchlint.rules.shared import inference, sites
 from torchlint.rules.shared.wording import finding, quote, source_of
 
 
@@ -286,7 +286,8 @@ def _is_waste_without_backward(unit: Unit, leak: Leak) -> bool:
     ):
         return True
     fate = fate_of(origin.value for origin in leak.graph.origins)
-    trains = bool(leak.context.trace.all(Backward))
+    backwards = leak.context.trace.all(Backward)
+    trains = bool(backwards) and not any(map(sites.is_blind, backwards))
     if store.how is Storing.ACCUMULATE and _averages_weights(leak) and (trains or fate.keepers):
         return True
     if leak.loop.node is None or leak.context.frame in _fate(store).returned_from:

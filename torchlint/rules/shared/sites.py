@@ -186,14 +186,12 @@ def _is_unseen(value: Value) -> bool:
 
 def has_blind_backward(site: Site) -> bool:
     """A later backward whose graph comes from nowhere in sight may come from here, by a way that was not followed."""
-    return any(
-        all(
-            origin.source is Source.BACKPROPAGATED
-            for root in backward.roots
-            for origin in graphs.graph_of(root).origins
-        )
-        for backward in facts(site.context, Backward)
-    )
+    return any(map(is_blind, facts(site.context, Backward)))
+
+
+def is_blind(backward: Backward) -> bool:
+    origins = (origin for root in backward.roots for origin in graphs.graph_of(root).origins)
+    return all(origin.source is Source.BACKPROPAGATED for origin in origins)
 
 
 def may_train_on_weights(site: Site) -> bool:
