@@ -81,6 +81,43 @@ NEEDED = {
             print(losses.size.item())
             sum(losses.values()).backward()
     """,
+    "a memoised result": """
+        import functools
+
+        @functools.lru_cache
+        def total():
+            return model(data[0]).sum()
+
+        model.eval()
+        print(total().item())
+        total().backward()
+    """,
+    "a method found by its name": """
+        class Tuner:
+            def tune(self, split):
+                getattr(self, f"{split}_loss")().backward()
+
+            def evaluate_loss(self):
+                model.eval()
+                return model(data[1]).sum()
+
+        print(Tuner().evaluate_loss().item())
+        Tuner().tune("evaluate")
+    """,
+    "a decorator inside a function": """
+        def main():
+            def trained(function):
+                return lambda: function().backward()
+
+            @trained
+            def evaluate():
+                model.eval()
+                return sum(model(x).sum() for x in data)
+
+            print(evaluate())
+
+        main()
+    """,
     "hooks in a context manager": """
         @contextlib.contextmanager
         def captured(layer):

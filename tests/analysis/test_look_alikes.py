@@ -497,6 +497,19 @@ PAIRS = {
         "False",
         "True",
     ),
+    "parameters of two models, chained": (
+        "TL401",
+        """
+        import itertools
+        first, second = (nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), nn.Sequential(nn.Linear(4, 4), nn.ReLU()))
+        for weight in itertools.chain(first.parameters(), second.parameters()):
+            HERE
+        first.eval()
+        print(first(load()).argmax())
+        """,
+        "weight.requires_grad = False",
+        "pass",
+    ),
     "a class with a model's name": ("TL401", "def test(x):\n    print(HERE(x).detach())", "SmallNet", "small_net"),
     "a penalty on a normalised weight": (
         "TL401",

@@ -13,6 +13,8 @@ from torchlint.analysis.program import Context, Program
 from torchlint.analysis.values import Instance, Value
 
 _MAX_HOPS = 2
+_COMPUTED_NAME = re.compile(r"getattr\([\w.]+,([^()\n]*[{+%][^()\n]*)")
+_NAME_PIECE = re.compile(r"""(?<=['"}])\w{2,}(?=['"{%])""")
 
 
 class Need(IntEnum):
@@ -31,6 +33,14 @@ def local_need(fate: Fate) -> Need:
     return Need.UNLIKELY if Usage.PASSED in fate or fate.is_doubtful else Need.NONE
 
 
+def _may_be_looked_up(code: Code) -> bool:
+    """Whether a name that the file puts together, as in `getattr(self, f"{split}_loss")`, may be this method's."""
+    if code.owner is None or "getattr(" not in code.file.text:
+        return False
+    pieces = (piece for name in _COMPUTED_NAME.findall(code.file.text) for piece in _NAME_PIECE.findall(name))
+    return any(code.name.startswith(piece) or code.name.endswith(piece) for piece in pieces)
+
+
 class Needs:
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -41,6 +51,8 @@ class Needs:
         need = local_need(fate)
         if need < enough and context.trace.root in fate.returned_from:
             need = max(need, self._returned(context, enough, hops))
+        if any(_may_be_looked_up(frame.code) for frame in fate.returned_from):
+            need = max(need, Need.LIKELY)
         if any(keeper.owner is None or not keeper.name.isidentifier() for keeper in fate.keepers):
             need = max(need, Need.POSSIBLE)
         for keeper in fate.keepers:

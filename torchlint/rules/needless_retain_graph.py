@@ -62,7 +62,8 @@ from torchlint.rules.shared.wording import finding, quote
 
 
 def applies(sketch: Sketch) -> bool:
-    return sketch.has("retain_graph")
+    # `parametrize.cached()` shares a weight's graph between steps.
+    return sketch.has("retain_graph") and not sketch.has("cached(")
 
 
 def check(unit: Unit) -> Iterator[Finding]:

@@ -33,7 +33,8 @@ def _source_of(target: Target | None) -> str:
 def differentiates(walker: Walker, code: Code, decorator: cst.BaseExpression) -> bool:
     node = decorator.func if type(decorator) is cst.Call else decorator
     target = walker.resolver.expression(code.file, node)
-    source = _source_of(target)
+    is_local = code.parent is not None and f"def {syntax.last_name(node)}(" in code.outermost.text
+    source = code.outermost.text if is_local else _source_of(target)
     helpers = sketch_of(target.file).differentiating if isinstance(target, Code) else ()
     is_training = "backward" in source or "autograd" in source or any(f"{name}(" in source for name in helpers)
     return is_training or syntax.last_name(node) in torch_api.TRANSFORMS

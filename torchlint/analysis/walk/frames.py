@@ -146,7 +146,8 @@ def _result(walker: Walker, frame: Frame, exits: control.Exits) -> Value:
     else:
         result = containers.join(walker, exits.values) if exits.values else walker.unknown()
     walker.use(result, Usage.RETURNED, frame)
-    if frame.is_speculative and not frame.code.is_handler:
+    is_memoised = any("cache" in name for name in frame.code.decorator_names)  # Later callers get this graph too.
+    if is_memoised or (frame.is_speculative and not frame.code.is_handler):
         walker.use(result, Usage.ESCAPED)
     if any(decorators.differentiates(walker, frame.code, decorator) for decorator in frame.code.decorators):
         walker.use(result, Usage.INSPECTED)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import libcst as cst
 
-from torchlint.analysis import syntax
+from torchlint.analysis import graphs, syntax
 from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import Forward, Loops, ModeChange, NeedsGradMode, OptimizerCall, Source, Usage
 from torchlint.analysis.tables import frameworks, names, torch_api
@@ -248,6 +248,10 @@ def set_requires_grad(walker: Walker, target: Value, flag: Value, is_attribute: 
             set_requires_grad(walker, option, flag, is_attribute)
         return
     value = target.identity
+    if getattr(value, "operation", "") in ("entry", "join"):  # The parameters of several modules, chained.
+        for each in graphs.upstream([value], lambda _, link: link is Link.SAME):
+            if each.has(Mark.EVERY) and getattr(each.identity, "operation", "") == "new":
+                set_requires_grad(walker, each, flag, is_attribute)
     while value.has(Mark.EVERY) and value.parent is not None:
         value = value.parent.identity
     is_module = not isinstance(value, Data) or value.has(Mark.MODULE)
