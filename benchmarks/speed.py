@@ -156,7 +156,7 @@ class Cases:
         }
         pairs["ten times the files"] = [self.copies("captum", count) for count in (1, 10)]
         for case, (small, large) in pairs.items():
-            start, once, tenfold = median_cpus((COLD, empty), (COLD, small), (COLD, large), times=3)
+            start, once, tenfold = median_cpus((COLD, empty), (COLD, small), (COLD, large))
             ratio = (tenfold - start) / (once - start)
             sizes = f"{run(COLD, small).megabytes:.0f} MB, {run(COLD, large).megabytes:.0f} MB"
             yield case, "at most 12 times", f"{ratio:.1f} times ({sizes})", ratio <= 12
