@@ -42,6 +42,7 @@ LEAKS = {
     "a helper with a temporary": ("TL101", "{}", "add_up(kept, {'loss': loss})"),
     "a list comprehension": ("TL101", "[0, 0]", "kept = [a + b for a, b in zip(kept, [loss, loss * 2])]"),
     "a dict comprehension": ("TL101", "{'a': 0}", "kept = {key: kept[key] + loss for key in kept}"),
+    "a total that is moved": ("TL101", "0", "kept = (kept + loss).cpu()"),
     "a namespace": ("TL101", "SimpleNamespace(total=0)", "kept.total += loss"),
     "an average of the weights": (
         "TL101",

@@ -27,7 +27,49 @@ class Scorer{}(nn.Module):
     def score_loss(self, x):
         {}return self(x)
 """
+GROWN = """
+    def collect(batches):
+        kept = {"a": torch.empty(0), "b": torch.empty(0)}
+        rows = torch.empty(0)
+"""
 PAIRS = {
+    "a dict's entry that is read": (
+        "TL302",
+        GROWN + "        for x in batches:\n            kept['a'] = torch.cat([kept['a'], x + kept[HERE].sum()])",
+        '"a"',
+        "'b'",
+    ),
+    "entries that grow once each": (
+        "TL302",
+        GROWN
+        + "        HERE:\n            for key in batches:\n                kept[key] = torch.cat([kept[key], rows])",
+        "if batches",
+        "for _ in batches",
+    ),
+    "a size that ends the loop": (
+        "TL302",
+        GROWN
+        + "        for x in batches:\n            if len(rows) HERE:\n                continue\n"
+        + "            rows = torch.cat([rows, x])",
+        "> 99",
+        "== 0",
+    ),
+    "an inference engine's model": (
+        "TL401",
+        """
+        import openvino
+
+        class Detector:
+            def __init__(self, path):
+                self.model = HERE
+
+            def predict(self, images):
+                return [float(self.model(x).max()) for x in images]
+        """,
+        "openvino.Core().compile_model(path)",
+        "torch.load(path)",
+    ),
+    "a GAN's generator": ("TL401", "def sample(G, f, noise):\n    return [HERE(z).detach() for z in noise]", "f", "G"),
     "once more on the training input": ("TL401", TRAINED + "    print(net(HERE).argmax(1))", "x", "held_out"),
     "once on a few samples": ("TL401", TRAINED + "    print(net(held_out[HERE]).argmax(1))", ":10", ":5000"),
     "once on one sample": (

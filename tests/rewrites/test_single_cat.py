@@ -63,6 +63,17 @@ UNSAFE = {
             "first = True",
         ),
     ),
+    "test of the length": (growing(NAMED + FIRST.format("len(rows) == 0"), "rows = []"), "if rows_parts:"),
+    "test of the size": (growing(NAMED + FIRST.format("not rows.numel()"), "rows = torch.empty(0)"),),
+    "test of the size and no iterations": (
+        growing(NAMED + FIRST.format("rows.shape[0] == 0"), "rows = torch.tensor([])", count=0),
+    ),
+    "test of the size in an expression": (
+        growing(NAMED + "rows = torch.cat([rows, piece]) if rows.size(0) > 0 else piece"),
+    ),
+    "test of the size, and another first piece": (
+        growing(f"if len(rows) == 0:\n    rows = torch.ones(1, 3)\nelse:\n    {GROW}"),
+    ),
     "seed that may be None": (
         growing(NAMED + FIRST.format("rows is None"), "rows = torch.ones(2, 1) if count > 9 else None"),
     ),
@@ -71,6 +82,16 @@ UNSAFE = {
 DECLINED = {
     "loop with an else": (growing(GROW).replace("    return", "    else:\n        count = 0\n    return"), "else"),
     "dimension that varies": (growing("rows = torch.cat([rows, torch.ones(0)], n % 2)"), "dimension"),
+    "test of the size, on a seed with rows": (
+        growing(NAMED + FIRST.format("len(rows) == 0"), "rows = torch.ones(2, 1)"),
+        "start empty",
+    ),
+    "converted result": (growing(f"{GROW}.half()"), "converted"),
+    "one converted result of two": (growing(f"{GROW}\n{GROW}.half()"), "converted"),
+    "entry of a dict": (
+        growing(f"kept['a'] = torch.cat([kept['a'], {PIECE}])", "kept = {'a': torch.zeros(0, 3)}", name="kept['a']"),
+        "dict",
+    ),
     "both ends": (growing(f"rows = torch.cat([{PIECE}, rows, {PIECE}])"), "both ends"),
     "attribute and an early return": (
         growing(f"owner.rows = torch.cat([owner.rows, {PIECE}])\nif n > 3:\n    return 0", "pass", name="1"),

@@ -31,6 +31,8 @@ def is_module(forward: Forward) -> Certainty:
         return Certainty.SURE if file.uses_torch else Certainty.NO if file.has_rival else Certainty.GUESS
     if forward.result is not None and forward.result.has(Mark.MODULE):
         return Certainty.NO  # A class or a factory.
+    if module.kind is Kind.PLAIN and module.operation == "cut":
+        return Certainty.NO  # Another library made it, such as an inference engine.
     if is_submodule(module):
         return Certainty.NO if names.is_metric(forward.name) else Certainty.GUESS
     if not module.operation and not module.has(Mark.MOVED) and names.is_class(forward.name):

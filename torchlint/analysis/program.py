@@ -21,6 +21,7 @@ from torchlint.source.project import Project
 _MAX_MENTIONS = 16
 # How many callers are walked: of the function, of each of those, and of each of theirs.
 _MAX_CALLERS = (_MAX_MENTIONS, 6, 3)
+CALLER_DEPTH = len(_MAX_CALLERS)
 _MAX_CONTEXTS = 32
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t].*)?import[ \t]+(?:\([^)]*\)|(?:.*\\\n)*.*)", re.MULTILINE)
 _IMPORTED_WORD = re.compile(r"\w+|\*")
@@ -95,9 +96,8 @@ class Program:
         key = (code, everywhere, depth)
         if key not in self._contexts:
             if code.parent is not None:
-                outer = self.contexts(code.parent, everywhere, depth)
-                found = [inner for context in outer for inner in _activations(context, code)]
-            elif code.is_top_level or depth >= len(_MAX_CALLERS) or code in self._searching:
+                found = self._in_outer_function(code, code.parent, everywhere, depth)
+            elif code.is_top_level or depth >= CALLER_DEPTH or code in self._searching:
                 return [self.own(code)]
             else:
                 self._searching.add(code)
@@ -105,6 +105,15 @@ class Program:
                 self._searching.remove(code)
             self._contexts[key] = found
         return self._contexts[key]
+
+    def _in_outer_function(self, code: Code, parent: Code, everywhere: bool, depth: int) -> list[Context]:
+        outer = self.contexts(parent, everywhere, depth)
+        found = [inner for context in outer for inner in _activations(context, code)]
+        later = [inner for context in outer for inner in _after_return(context, code)]
+        if not later or parent.parent is not None:
+            return found
+        # Whoever got the closure may also have passed it on.
+        return [*found, *later, *(replace(each, is_hypothetical=True) for each in _activations(self.own(parent), code))]
 
     def direct(self, code: Code) -> Iterator[Context]:
         """Its contexts in its own callers, each walked only when it is asked for, to end a search early."""
@@ -254,6 +263,15 @@ def _may_be_of(receiver: Value | None, lineage: Lineage) -> bool:
 
 def _activations(context: Context, code: Code) -> list[Context]:
     return [replace(context, frame=frame) for frame in context.frame.descendants() if frame.code is code]
+
+
+def _after_return(factory: Context, code: Code) -> list[Context]:
+    """The calls of a closure that its factory returned, such as a hook or a training step."""
+    if factory.frame.caller is None:
+        return []
+    later = (frame for frame in factory.trace.root.descendants() if frame.serial >= factory.frame.end)
+    called = (frame for frame in later if frame.code is code and not any(each.is_speculative for each in frame.stack()))
+    return [replace(factory, frame=frame) for frame in called if frame.closure is factory.frame]
 
 
 def _using(file: File, word: str, search: Callable[[str], object]) -> Iterator[Code]:

@@ -9,9 +9,9 @@ import libcst as cst
 from torchlint.analysis import graphs, syntax
 from torchlint.analysis.facts import Backward, Forward, ModeChange, NeedsGradMode, Source, UnseenCall
 from torchlint.analysis.fates import fate_of
+from torchlint.analysis.gradient_takers import TAKES_GRADIENTS
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.program import Context
-from torchlint.analysis.resolver import TAKES_GRADIENTS
 from torchlint.analysis.sketch import sketch_of
 from torchlint.analysis.tables import names
 from torchlint.analysis.unit import Unit

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import builtins
 import os
-import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import libcst as cst
 
@@ -15,7 +14,7 @@ from torchlint.analysis import syntax
 from torchlint.analysis.definitions import ClassDefinition, Code, File, Variable
 from torchlint.analysis.imports import Import
 from torchlint.analysis.recent_files import RECENT
-from torchlint.analysis.tables import frameworks, names, torch_api
+from torchlint.analysis.tables import frameworks, torch_api
 from torchlint.source.project import Project
 
 
@@ -29,11 +28,7 @@ class Package:
 # A string is the full name of something outside the project.
 Target = Code | ClassDefinition | Variable | Package | str
 _NEVER_FOLLOWED = frozenset({"torch", "numpy", *sys.stdlib_module_names})
-_MAX_DEFINING_FILES = 40
-TAKES_GRADIENTS = re.compile(r"\.backward\(|(?:autograd\.|[ =])grad\(")
-_DIFFERENTIATING_FORWARD = re.compile(
-    rf"def forward\((?:.*\n(?! {{0,4}}def )){{0,200}}?.*(?:{TAKES_GRADIENTS.pattern})"
-)
+_MAX_FILES_READ = 40
 _NEUTRAL_BASES = ("builtins.", "abc.", "typing.", "typing_extensions.")
 
 
@@ -151,26 +146,19 @@ class Resolver:
     def methods_named(self, name: str) -> list[Code]:
         """Every method of the project by this name; none if they are too many to read."""
         if name not in self._methods:
-            heading = f"def {name}("
-            paths = [path for path in self.project.files_mentioning(name) if heading in (self.project.text(path) or "")]
-            files = [self._linted, *map(self.file, paths)] if len(paths) <= _MAX_DEFINING_FILES else []
+            paths = self._paths_with(name, lambda text: f"def {name}(" in text)
+            files = [self._linted, *map(self.file, paths)] if len(paths) <= _MAX_FILES_READ else []
             functions = (code for file in files if file for code in file.namespace.functions)
             self._methods[name] = [code for code in functions if code.name == name and code.owner]
         return self._methods[name]
 
-    @cached_property
-    def differentiating_forwards(self) -> list[Code]:
-        """The project's models that take gradients as they run, for forces or to adapt, and so need grad to be on."""
-        paths = dict.fromkeys(path for word in ("autograd", "backward") for path in self.project.files_mentioning(word))
-        likely = [path for path in paths if _DIFFERENTIATING_FORWARD.search(self.project.text(path) or "")]
-        files = [self._linted, *map(self.file, likely[:_MAX_DEFINING_FILES])]
-        return [
-            code
-            for file in files
-            for code in (file.namespace.functions if file and not file.is_test else ())
-            if code.name == "forward" and code.owner and not names.is_regulariser(code.owner.name)
-            if TAKES_GRADIENTS.search(code.text) and "enable_grad" not in code.text
-        ]
+    def files_with(self, word: str, accepts: Callable[[str], object]) -> list[File]:
+        """The first of the project's files that hold `word`, and whose text passes the test."""
+        others = map(self.file, self._paths_with(word, accepts)[:_MAX_FILES_READ])
+        return [*([self._linted] if accepts(self._linted.text) else []), *filter(None, others)]
+
+    def _paths_with(self, word: str, accepts: Callable[[str], object]) -> list[str]:
+        return [path for path in self.project.files_mentioning(word) if accepts(self.project.text(path) or "")]
 
     def lineage(self, cls: ClassDefinition) -> Lineage:
         if cls not in self._lineages:

@@ -11,6 +11,7 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import Fact
+from torchlint.analysis.gradient_takers import GradientTakers
 from torchlint.analysis.need import Needs
 from torchlint.analysis.program import Context, Program
 
@@ -22,6 +23,7 @@ class Units:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.needs = Needs(program)
+        self.gradient_takers = GradientTakers(program.resolver)
         self._units: dict[Code, Unit] = {}
 
     def release(self) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import libcst as cst
 
-from torchlint.analysis import syntax
+from torchlint.analysis import emptiness, syntax
 from torchlint.analysis.facts import Loop, Store
 from torchlint.analysis.program import Context
 from torchlint.analysis.tables import torch_api
@@ -17,6 +18,8 @@ from torchlint.fixes import effects, variables
 from torchlint.fixes.composer import Composer, atom
 from torchlint.fixes.declined import Declined, fix_of, given, require
 from torchlint.fixes.freshness import Freshness, Sharing
+
+_EMPTY = re.compile(r"\[\]|\w+\.(?:\w*Tensor\(\)|(?:\w*[tT]ensor\(\[\]|(?:empty|zeros)\(\(?0\b).*)(?:\.\w+\(.*\))?")
 
 
 @dataclass
@@ -47,6 +50,7 @@ class _SingleCat:
         self.name = syntax.dotted(store.target) or ""
         self.parts = self.composer.new_name(f"{self.name.rpartition('.')[2].strip('_') or 'tensor'}_parts")
         self.sharing = Sharing(unit, context, loop)
+        self.empty_tests = emptiness.tests_in(self.loop, self.name)
         self.is_safe = "." not in self.name and not variables.is_shared(unit, self.name)
         self.growths: list[_Growth] = []
         self.restarts = self.starts_at_once = False
@@ -91,7 +95,9 @@ class _SingleCat:
         self.is_safe &= not any(type(each) is cst.With and "suppress" in syntax.words(each) for each in around)
 
     def _asks_for_none(self, node: cst.CSTNode) -> bool | None:
-        """True for `x is None`, and False for `x is not None`."""
+        """True for `x is None`, and False for `x is not None`. A test for emptiness asks the same."""
+        if node in self.empty_tests:
+            return self.empty_tests[node]
         if type(node) is cst.Comparison and syntax.dotted(node.left) == self.name and len(node.comparisons) == 1:
             return isinstance(node.comparisons[0].operator, cst.Is | cst.Equal)
         return None
@@ -143,6 +149,7 @@ class _SingleCat:
             return statement, self._grow(given(growth, f"the loop sets `{self.name}` in other ways too"))
         if growth := self._growth(value):
             return statement, self._grow(growth)
+        require(all(syntax.dotted(each) != self.name for each in syntax.walk(value)), "each result is converted")
         require(not effects.is_plain(self.frame.values.get(value)), f"the loop empties `{self.name}`")
         self._check_first_piece(value)
         self.restarts, self.is_safe = True, False
@@ -202,6 +209,11 @@ class _SingleCat:
     def _start(self, may_be_none: bool) -> str:
         """The list before the loop. The seed stays in it, since it decides the dtype, and is all an empty loop has."""
         seed = variables.definition(self.unit, self.loop, self.name)
+        if self.empty_tests:
+            is_empty = seed is not None and _EMPTY.fullmatch(syntax.code(seed))
+            require(is_empty and self.restarts, f"`{self.name}` is not shown to start empty and be replaced")
+            self.is_safe = False  # An empty first piece was replaced, and now has a say in the dtype.
+            return "[]"
         is_placeholder = seed is not None and (syntax.is_literal(seed) or isinstance(seed, cst.List | cst.Tuple))
         if self.starts_at_once or self._is_unbound() or (is_placeholder and (self.restarts or may_be_none)):
             require(not may_be_none or syntax.is_name(seed, "None"), f"`{self.name}` may not start as `None`")

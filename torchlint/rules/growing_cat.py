@@ -44,11 +44,13 @@ is shown to be a fresh tensor that is no view and is not changed in place. It is
 be a reused buffer, or a view of a larger tensor, is then collected with `.clone()`.
 
 There is no fix, and the message says why, where the final `cat` could be skipped (inside a `try`, a loop with an
-`else`, an attribute and an early `return`), or where the dimension changes from one iteration to the next.
+`else`, an attribute and an early `return`), where the dimension changes from one iteration to the next, where each
+result is converted, or where the tensor is an entry of a dict.
 
 ## Stays quiet on
 
-- Loops that read or trim the tensor each time: generation, dense blocks, caches, windows. A `None` check is no read.
+- Loops that read or trim the tensor each time: generation, dense blocks, caches, windows. A check for `None` or
+  for emptiness is no read.
 - Loops of four iterations or fewer, and walks over a `ModuleList` or a dict.
 """
 
@@ -60,16 +62,17 @@ from functools import partial
 
 import libcst as cst
 
-from torchlint.analysis import graphs, syntax
+from torchlint.analysis import emptiness, graphs, syntax
 from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import Forward, Frame, Loop, Read, Store, common_loops
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
 from torchlint.analysis.tables import names, torch_api
 from torchlint.analysis.unit import Unit, direct_facts
-from torchlint.analysis.values import Foreign, Mark
+from torchlint.analysis.values import Constant, Container, Foreign, Mark
+from torchlint.analysis.walk import assignments
 from torchlint.findings import Finding, Fix
-from torchlint.fixes.declined import attempt
+from torchlint.fixes.declined import attempt, require
 from torchlint.rules.shared import screens
 from torchlint.rules.shared.wording import finding, quote
 
@@ -89,11 +92,11 @@ class Growth:
 
 
 def check(unit: Unit) -> Iterator[Finding]:
-    found: dict[tuple[cst.CSTNode | None, str | None], Growth] = {}
+    found: dict[tuple[cst.CSTNode | None, str], Growth] = {}
     for context in unit.alone:
         for store in direct_facts(context, Store):
             if growth := _growth(context, store):
-                found.setdefault((growth.loops[0].node, syntax.dotted(store.target)), growth)
+                found.setdefault((growth.loops[0].node, syntax.code(store.target or store.node)), growth)
     for growth in found.values():
         name = quote(growth.store.target or growth.call)
         problem = f"{name} is copied whole by {quote(growth.call.func)} in each iteration"
@@ -105,12 +108,13 @@ def check(unit: Unit) -> Iterator[Finding]:
 def _fix(unit: Unit, growth: Growth) -> Fix:
     from torchlint.fixes import single_cat  # Imported late: few files need it.
 
+    require(type(growth.store.target) is not cst.Subscript, "the tensor is an entry of a dict")
     return single_cat.rewrite(unit, growth.context, growth.store, growth.loops[0])
 
 
 def _growth(context: Context, store: Store) -> Growth | None:
     target, call = store.target, _concatenation(context, store.source)
-    if target is None or call is None or syntax.dotted(target) is None or type(store.node) is cst.AugAssign:
+    if target is None or call is None or type(store.node) is cst.AugAssign or not _is_one_place(store):
         return None
     pieces = call.args[0].value
     if (
@@ -123,9 +127,21 @@ def _growth(context: Context, store: Store) -> Growth | None:
         if loop.frame is not context.frame or loop.node is None or _is_read(context, store, loop):
             break
         loops.insert(0, loop)
-    if not any(map(_is_long, loops)) or _pads(context, call, loops[-1]) or _generates(context, pieces, loops[-1]):
+    repeating = loops if store.key is None or type(store.key) is Constant else loops[:-1]
+    if not any(map(_is_long, repeating)) or _pads(context, call, loops[-1]) or _generates(context, pieces, loops[-1]):
         return None
     return Growth(context, store, call, loops)
+
+
+def _is_one_place(store: Store) -> bool:
+    """A variable, an attribute, or the entry of a dict under a fixed key or under each of an inner loop's keys."""
+    target = store.target
+    if type(target) is not cst.Subscript:
+        return syntax.dotted(target) is not None
+    is_dict = type(store.holder) is Container and store.holder.kind == "dict" and bool(syntax.dotted(target.value))
+    loop = store.loops[-1]
+    is_each_key = type(loop.node) is cst.For and syntax.code(target.slice[0]) in syntax.target_names(loop.node.target)
+    return is_dict and (type(store.key) is Constant or is_each_key)
 
 
 def _pads(context: Context, call: cst.Call, loop: Loop) -> bool:
@@ -144,6 +160,8 @@ def _generates(context: Context, pieces: cst.List | cst.Tuple, loop: Loop) -> bo
 
 def _concatenation(context: Context, node: cst.BaseExpression) -> cst.Call | None:
     for each in (node.body, node.orelse) if type(node) is cst.IfExp else (node,):
+        while (converted := assignments.converted(each)) is not None:
+            each = converted
         callee = context.frame.values.get(each.func) if type(each) is cst.Call else None
         package, _, name = callee.name.rpartition(".") if type(callee) is Foreign else ("", "", "")
         if type(each) is cst.Call and each.args and package == "torch" and name in torch_api.CONCATENATIONS:
@@ -170,7 +188,8 @@ def _is_read(context: Context, store: Store, loop: Loop) -> bool:
     target = store.target
     if target is None or loop.node is None:
         return True
-    harmless: set[cst.CSTNode] = set()
+    harmless = {node for test in emptiness.tests_in(loop.node, syntax.code(target)) for node in syntax.walk(test)}
+    whole = target.value if type(target) is cst.Subscript else target
     for node in syntax.walk(loop.node):
         harmless.update(syntax.targets(node) if type(node) is cst.Assign else ())
         if type(node) is cst.Assign and syntax.same(node.targets[0].target, target):
@@ -183,13 +202,21 @@ def _is_read(context: Context, store: Store, loop: Loop) -> bool:
             harmless.add(node.attr)
         elif type(node) is cst.Arg and node.keyword:
             harmless.add(node.keyword)
-        if node not in harmless and syntax.same(node, target):
+        if type(node) is cst.Subscript and whole is not target and (node in harmless or _are_apart(node, target)):
+            harmless.add(node.value)
+        if node not in harmless and syntax.same(node, whole):
             return True
     name = syntax.last_name(target)
     called = [frame for frame in context.frame.descendants() if frame.serial in loop.extent]
-    if type(target) is cst.Attribute:
+    if type(whole) is cst.Attribute:
         return any(read.name == name and read.frame in called for read in context.trace.during(Read, loop.extent))
     return any(name in frame.code.words and frame.code.outermost is _scope(context, frame) for frame in called)
+
+
+def _are_apart(one: cst.Subscript, other: cst.BaseExpression) -> bool:
+    """Whether two entries are under different literal keys."""
+    keys = {syntax.code(each.slice[0]).replace("'", '"') for each in (one, other) if type(each) is cst.Subscript}
+    return len(keys) == 2 and all(key.startswith('"') for key in keys)
 
 
 def _scope(context: Context, frame: Frame) -> Code:

@@ -131,6 +131,7 @@ NUMERIC_PACKAGES = _set("""
     PIL argparse comet_ml csv cv2 datetime flask gc glob imageio json librosa logging loguru math matplotlib mlflow
     numpy os pandas pathlib pickle plotly pprint re scipy seaborn shutil skimage sklearn soundfile statistics sys
     tensorboardX time tqdm visdom wandb warnings xgboost lightgbm
+    coremltools ctranslate2 llama_cpp ncnn onnxruntime openvino tensorrt tflite_runtime tvm
 """)
 
 

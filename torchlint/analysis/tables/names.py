@@ -31,6 +31,8 @@ _qualifier = re.compile(r"[a-z]|ema|target|old|ref|local|eval|copy").fullmatch
 @lru_cache(maxsize=8192)
 def is_model(name: str) -> bool:
     """`model`, `target_net` and `netG` are; `load_model` and `model_path` are not."""
+    if name in ("G", "D", "G_ema"):  # A GAN's.
+        return True
     found = parts(name)
     while len(found) > 1 and _qualifier(found[-1]):
         found = found[:-1]

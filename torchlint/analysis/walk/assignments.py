@@ -66,12 +66,20 @@ def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.Base
             pending += [(node.body, is_combined), (node.orelse, is_combined)]
         elif isinstance(node, cst.Tuple | cst.List) and is_combined:
             pending += [(element.value, True) for element in node.elements]
+        elif (operand := converted(node)) is not None:
+            pending.append((operand, is_combined))
         elif type(node) is cst.Call and syntax.last_name(node) in tensors.COMBINING:
             if syntax.dotted(node.func) in ("min", "max"):  # Python's own return one operand, and drop the other.
                 continue
             operands = [node.func.value] if type(node.func) is cst.Attribute else []
             pending += [(operand, True) for operand in (*operands, *syntax.positional(node))]
     return None
+
+
+def converted(node: cst.BaseExpression) -> cst.BaseExpression | None:
+    """`x` for `x.to(device)` and its like."""
+    method = node.func if type(node) is cst.Call else None
+    return method.value if type(method) is cst.Attribute and method.attr.value in tensors.MOVES else None
 
 
 def _sliced_whole(target: cst.BaseExpression) -> cst.BaseExpression:

@@ -32,7 +32,7 @@ OPERATIONS = torch_api.DIFFERENTIABLE | {"cut", "functional", "remainder"}
 _AMBIGUOUS = frozenset({"add", "log", "select", "take", "gather", "scatter", "stack", "split", "sort", "new", "trace"})
 # Operations whose result shares memory with its parent.
 _WINDOWS = torch_api.VIEWS | torch_api.SPLITS | {"index", "part", "element"}
-_MOVES = frozenset({"to", "cuda", "cpu", "half", "float", "double", "bfloat16", "type"})
+MOVES = frozenset({"to", "cuda", "cpu", "half", "float", "double", "bfloat16", "type"})
 
 
 def operate(
@@ -46,7 +46,7 @@ def operate(
         kind = Kind.PLAIN if all(each is Kind.PLAIN for each in kinds) else Kind.UNKNOWN
     if walker.grad is Grad.OFF:
         # These may return the very tensor, graph and all; and indexing may be taking an entry from a list.
-        may_alias = operation in _MOVES or operation == "contiguous" or (operation == "index" and kind is Kind.UNKNOWN)
+        may_alias = operation in MOVES or operation == "contiguous" or (operation == "index" and kind is Kind.UNKNOWN)
         if not may_alias:
             for operand in operands:
                 walker.use(operand, Usage.CONSUMED)
@@ -226,7 +226,7 @@ def method(walker: Walker, receiver: Data, name: str, arguments: Arguments, node
     if name.endswith("_") and not name.endswith("__"):
         return _in_place(walker, receiver, name, arguments, node)
     if not is_tensor:
-        if name in _MOVES and receiver.operation not in OPERATIONS and not any(map(_is_integer_type, arguments.values)):
+        if name in MOVES and receiver.operation not in OPERATIONS and not any(map(_is_integer_type, arguments.values)):
             receiver.mark(Mark.MOVED)
             return receiver
         if name in _AMBIGUOUS and (walker.discarded is node or not receiver.computed) and _any_computed(arguments):

@@ -15,6 +15,7 @@ from torchlint.analysis.program import Context
 from torchlint.analysis.unit import Unit, facts
 from torchlint.analysis.values import Data, Grad
 from torchlint.analysis.walk.attributes import excludes_training
+from torchlint.rules.shared import hidden_callers
 from torchlint.rules.shared.evidence import (
     has_own_evidence,
     held_out_loops,
@@ -100,6 +101,8 @@ def _serves_a_model(unit: Unit, returned: list[Site]) -> bool:
 
 def _is_offered(unit: Unit, site: Site) -> bool:
     """A method such as `predict` that returns its graph to other files, whose callers are the ones to judge."""
+    if unit.code.owner is not None and site.context.frame.is_speculative and site.is_returned:
+        return True  # A method of a class inside a function, which a base class may call.
     is_uncalled = site.context.frame.caller is None and site.context.via is None
     is_only_named = not calls_eval(site.context) and not unit.code.is_handler and not any(held_out_loops(site.context))
     return unit.code.owner is not None and is_uncalled and site.is_returned and is_only_named
@@ -152,7 +155,7 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
         # Some caller sees to the grad mode, so only a caller that surely does not is worth a finding.
         showing = [site for site in showing if _is_sure_caller(site.context)]
     showing = [site for site in showing if not _is_in_evaluation_branch(site)]
-    if not showing or _is_callback(unit, showing) or any(map(may_train_on_state, everywhere)):
+    if not showing or any(map(may_train_on_state, everywhere)):
         return None
     if any(map(may_train_on_weights, everywhere)):
         return None
@@ -160,7 +163,7 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
         return None
     tolerated = tolerated_need(unit, showing[0])
     need = max(_need(unit, site, Need(tolerated + 1)) for site in everywhere)
-    if need > tolerated:
+    if need > tolerated or hidden_callers.may_set_grad_mode(unit, [site.context for site in showing]):
         return None
     is_sure = all(
         graphs.is_module(forward) is Certainty.SURE for site in showing for forward in site.forwards
@@ -193,13 +196,6 @@ def _is_sure_caller(context: Context) -> bool:
     if context.via is not None:
         return context.via.is_certain and _is_sure_caller(context.via.context)
     return context.trace.root.code.name != "forward"
-
-
-def _is_callback(unit: Unit, showing: list[Site]) -> bool:
-    """A private function that nothing in sight calls runs in whatever mode its hidden caller sets."""
-    roots = [site.context.trace.root.code.name for site in showing if site.context.via is None]
-    is_hidden = len(roots) == len(showing) and all(name.startswith("_") and not name.endswith("__") for name in roots)
-    return is_hidden and not has_own_evidence(unit, showing[0].context)
 
 
 def _need(unit: Unit, site: Site, enough: Need) -> Need:

@@ -102,7 +102,7 @@ def _may_leak(context: Context) -> bool:
 def _is_from_caller(context: Context, store: Store) -> bool:
     """Whether only a caller can tell if the value has a graph: a hook's argument, a kept loss, a callback's result."""
     code = context.frame.code
-    is_hook = code.name in sketch_of(code.file).hooks
+    is_hook = not sketch_of(code.file).hooks.isdisjoint({code.name, code.outermost.name})
     sources = graphs.upstream([store.stored], graphs.keeps_graph)
     if is_hook or (context.frame.is_speculative and "register_forward" in code.outermost.text):
         return any(source.has(Mark.ARGUMENT) for source in sources)

@@ -203,7 +203,8 @@ def feeds_itself(sketch: Sketch, functions: frozenset[str]) -> bool:
     if not sketch.has("cat(", "stack(", "concatenate(") or not has_loop(sketch):
         return False
     grows = re.compile(
-        rf"(?<![\w.])([\w.]+)[ \t]*=(?:[^=;:\n]|[=!]=)*?\b(?:{'|'.join(functions)})\(\s*[\[(].*?(?<![\w.])\1\s*[,\])]"
+        rf"(?<![\w.])([\w.]+(?:\[['\"\w]+\])?)[ \t]*=(?:[^=;:\n]|[=!>]=)*?"
+        rf"\b(?:{'|'.join(functions)})\(\s*[\[(].*?(?<![\w.])\1\s*[,\])]"
     )
     pending = list(sketch.loops)
     while pending:
@@ -222,7 +223,7 @@ def _inner_loops(loop: str) -> list[str]:
 def _is_read(name: str, loop: str) -> bool:
     """Whether a line without a concatenation passes the tensor to a call, or uses a part of it."""
     lines = (line for line in loop.split("\n") if name in line and "cat" not in line and "stack" not in line)
-    return any(name in _READ.findall(line) for line in lines)
+    return any(name in _READ.findall(line) for line in lines if not line.lstrip().startswith("if "))
 
 
 def writes_in_nested_loops(sketch: Sketch) -> bool:

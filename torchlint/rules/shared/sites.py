@@ -135,21 +135,33 @@ def takes_gradients(site: Site) -> bool:
 
 
 def may_differentiate_inside(unit: Unit, site: Site) -> bool:
-    """Whether a model of unknown class may be one of the project's that take gradients themselves, as for forces."""
+    """Whether the model may be, or hold, one of the project's that take gradients themselves, as for forces."""
     calls = site.context.trace.during(UnseenCall, site.extent)
     if any(regions.is_on_model(call) and regions.may_call_backward(unit, call) for call in calls):
         return True
     models = differentiating_models(unit, site)
     if not models:
         return False
+    if not any(type(forward.module) is Data for forward in site.forwards):
+        known = (each.module for each in site.context.trace.during(Forward, site.extent))
+        classes = [cls for module in known if type(module) is Instance for cls in module.lineage.classes]
+        if not unit.units.gradient_takers.models.isdisjoint(cls for cls in classes if cls is not unit.code.owner):
+            return True
     are_common = 0 < len(unit.units.program.resolver.methods_named("forward")) <= 2 * len(models)
     return are_common or any(map(names.is_force, unit.code.words))
 
 
 def differentiating_models(unit: Unit, site: Site) -> list[Code]:
-    is_unknown = any(type(forward.module) is Data for forward in site.forwards)
-    forwards = unit.units.program.resolver.differentiating_forwards if is_unknown else []
+    """The project's gradient-taking models, if a part of this pass was not followed and may be one of them."""
+    is_unknown = any(map(_is_unfollowed, site.context.trace.during(Forward, site.extent)))
+    forwards = unit.units.gradient_takers.forwards if is_unknown else []
     return [code for code in forwards if code.owner is not unit.code.owner]
+
+
+def _is_unfollowed(forward: Forward) -> bool:
+    if type(forward.module) is Instance:
+        return not any(frame.serial in forward.extent for frame in forward.frame.children)
+    return type(forward.module) is Data or (type(forward.module) is Layer and not forward.module.name)
 
 
 def may_train_on_state(site: Site) -> bool:

@@ -1,0 +1,82 @@
+"""The project's models that take gradients as they run, for forces or to adapt, and so need grad to be on."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from torchlint.analysis.definitions import ClassDefinition, Code
+from torchlint.analysis.resolver import Resolver
+from torchlint.analysis.tables import names
+
+_TAKES_GRAD = re.compile(r"(?:autograd\.|(?<!def)[ =])grad\(")
+TAKES_GRADIENTS = re.compile(rf"\.backward\(|{_TAKES_GRAD.pattern}")
+_MAX_HELPERS = 3
+_MAX_NESTING = 6
+_NOT_HELPERS = ("forward", "backward", "__init__", "main")
+
+
+class GradientTakers:
+    """Found from the text, since such a model is often behind a registry, or deeper than the walk goes."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+
+    @cached_property
+    def forwards(self) -> list[Code]:
+        files = [
+            *self._resolver.files_with("autograd", _TAKES_GRAD.search),
+            *self._resolver.files_with("backward", lambda text: ".backward(" in text and "def forward(" in text),
+        ]
+        functions = (code for file in dict.fromkeys(files) if not file.is_test for code in file.namespace.functions)
+        found = newest = [code for code in functions if TAKES_GRADIENTS.search(code.text) and _relies_on_caller(code)]
+        for _ in range(_MAX_HELPERS):
+            callers = {each: None for code in newest if code.name not in _NOT_HELPERS for each in self._callers(code)}
+            newest = [code for code in callers if code not in found and _relies_on_caller(code)]
+            found = [*found, *newest]
+        return [code for code in found if code.name == "forward" and code.owner and not _is_loss(code.owner)]
+
+    @cached_property
+    def models(self) -> set[ClassDefinition]:
+        """Their classes, and the classes that are built from one."""
+        found = newest = {code.owner for code in self.forwards if code.owner}
+        for _ in range(_MAX_NESTING):
+            makers = (code for cls in newest for code in self._using(cls.name, rf"\b{cls.name}\("))
+            owners = {code.owner for code in makers if code.owner and code.name == "__init__"}
+            newest = {cls for cls in owners - found if not _is_loss(cls)}
+            found = found | newest
+        return found
+
+    def _callers(self, helper: Code) -> Iterator[Code]:
+        name = helper.name
+        if names.is_training(name):
+            return
+        # A function that calls `backward` is mostly a training step, which no other file's model runs.
+        is_local = ".backward(" in helper.text
+        owner = "" if helper.owner is None or (names.differentiates(name) and not is_local) else r"self\."
+        pattern = rf"(?<!def )\b{owner}{name}\("
+        if is_local:
+            yield from (code for code in helper.file.namespace.functions if re.search(pattern, code.text))
+        else:
+            yield from (code for code in self._using(name, pattern) if not owner or self._are_related(code, helper))
+
+    def _are_related(self, one: Code, other: Code) -> bool:
+        lineage, first, second = self._resolver.lineage, one.owner, other.owner
+        return bool(first and second and (first in lineage(second).classes or second in lineage(first).classes))
+
+    def _using(self, word: str, pattern: str) -> Iterator[Code]:
+        search = re.compile(pattern).search
+        for file in self._resolver.files_with(word, search):
+            if not file.is_test:
+                yield from (code for code in file.namespace.functions if word in code.text and search(code.text))
+
+
+def _relies_on_caller(code: Code) -> bool:
+    return "enable_grad" not in code.text
+
+
+def _is_loss(cls: ClassDefinition) -> bool:
+    place = (cls.file.path or "").split(os.sep)[-2:]
+    return names.is_regulariser(cls.name) or any(each in ("loss.py", "losses.py", "losses") for each in place)

@@ -1,0 +1,59 @@
+"""Functions whose grad mode is up to a caller that their contexts do not show."""
+
+from __future__ import annotations
+
+import re
+
+from torchlint.analysis.definitions import Code
+from torchlint.analysis.facts import UnseenCall
+from torchlint.analysis.program import CALLER_DEPTH, Context, Program
+from torchlint.analysis.unit import Unit
+from torchlint.analysis.values import Function, Grad
+from torchlint.rules.shared.evidence import has_own_evidence
+from torchlint.rules.shared.sites import calls_eval
+
+_REGISTERS = re.compile(r"regist", re.IGNORECASE).search
+
+
+def may_set_grad_mode(unit: Unit, contexts: list[Context]) -> bool:
+    program = unit.units.program
+    roots = [context.trace.root.code.name for context in contexts if context.via is None]
+    is_private = len(roots) == len(contexts) and all(name.startswith("_") and not name.endswith("__") for name in roots)
+    if is_private and not has_own_evidence(unit, contexts[0]):
+        return True
+    return all(_has_grad_off_further_up(program, each) or _is_dispatched(program, each) for each in contexts)
+
+
+def _outermost(context: Context) -> tuple[Context, int]:
+    """The outermost caller that was found, and how many calls up it is."""
+    depth = sum(1 for _ in context.frame.stack()) - 1
+    if context.via is None:
+        return Context(context.trace, context.trace.root), depth
+    outer, further = _outermost(context.via.context)
+    return outer, depth + 1 + further
+
+
+def _has_grad_off_further_up(program: Program, context: Context) -> bool:
+    """The search for callers stopped at its limit, so it goes on from there for the few sites that get this far."""
+    outer, depth = _outermost(context)
+    further = program.contexts(outer.frame.code, everywhere=True) if depth >= CALLER_DEPTH else []
+    return any(each.frame.grad is not Grad.ON or each.may_have_grad_off for each in further)
+
+
+def _is_dispatched(program: Program, context: Context) -> bool:
+    """The project calls it through a table or an attribute. One that sets eval mode sees to the modes itself."""
+    outer, _ = _outermost(context)
+    code = outer.frame.code
+    if code.is_top_level or code.is_handler or calls_eval(outer) or calls_eval(context):
+        return False
+    if any(map(_REGISTERS, code.decorator_names)):
+        return True
+    holders = program.mentioning(code.name, code, True, rf"(?<!def )\b{code.name}\b(?!\s*[(='\"])")
+    return any(_keeps(program.own(holder), code) for holder in holders.codes)
+
+
+def _keeps(holder: Context, code: Code) -> bool:
+    """Whether it takes the function as a value, and not to give it to a library, which would leave grad on."""
+    taken = {value for value in holder.frame.values.values() if type(value) is Function and value.code is code}
+    given = {value for call in holder.trace.all(UnseenCall) if call.code is None for value in call.arguments}
+    return bool(taken) and taken.isdisjoint(given)
