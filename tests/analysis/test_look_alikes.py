@@ -33,6 +33,131 @@ GROWN = """
         rows = torch.empty(0)
 """
 PAIRS = {
+    "a model that its maker freezes": (
+        "TL401",
+        """
+        def prepare(kind):
+            made = kind(3)
+            for weight in made.parameters():
+                weight.requires_grad = HERE
+            return made, 3
+
+        def main(kind, batches):
+            model, width = prepare(kind)
+            return [model(x).detach() for x in batches]
+        """,
+        "False",
+        "True",
+    ),
+    "a part that is frozen by its name": (
+        "TL401",
+        """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body, self.head = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), nn.Linear(3, 1)
+
+            def forward(self, x):
+                return self.head(self.body(x).detach())
+
+        def prepare(model):
+            for name, weight in model.named_parameters():
+                if name.startswith("HERE"):
+                    weight.requires_grad = False
+        """,
+        "body",
+        "head",
+    ),
+    "a step for one of Lightning's optimizers": (
+        "TL401",
+        """
+        import lightning
+
+        class Gan(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.generator = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+                self.discriminator = nn.Linear(3, 1)
+
+            def training_step(self, batch, HERE):
+                return self.discriminator(self.generator(batch).detach()).mean()
+        """,
+        "batch_idx, optimizer_idx",
+        "batch_idx",
+    ),
+    "a library model's part": (
+        "TL401",
+        """
+        import torchvision
+
+        def embed(images):
+            model = torchvision.models.vgg16().eval()
+            return [model.HERE(x).detach() for x in images]
+        """,
+        "describe",
+        "features",
+    ),
+    "a prediction that is an index": (
+        "TL401",
+        "def evaluate(model, batches, words):\n    for x in batches:\n        y = model(x)\n        print(words[HERE])",
+        "0",
+        "y",
+    ),
+    "a pass of its own for validation": (
+        "TL401",
+        """
+        def fit(model, loaders):
+            for phase in ("train", "val"):
+                model.train(phase == "train")
+                for x in loaders[phase]:
+                    if phase == "train":
+                        loss = model(x, noisy=True).sum()
+                    else:
+                        with HERE:
+                            loss = model(x).sum()
+                    if phase == "train":
+                        loss.backward()
+                    print(loss.item())
+        """,
+        "torch.no_grad()",
+        "open('log')",
+    ),
+    "a loss that an inner loop starts anew": (
+        "TL103",
+        """
+        def train(model, batches):
+            loss = 0
+            for x in batches:
+                for t in range(1, 3):
+                    if t == 1:
+                        HERE = model(x[t]).sum()
+                    else:
+                        loss += model(x[t]).sum()
+                loss.backward(retain_graph=True)
+        """,
+        "loss",
+        "first",
+    ),
+    "loss modules with no layers": (
+        "TL201",
+        """
+        class Gap(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.scale = HERE
+
+            def forward(self, x):
+                return (x * self.scale).abs().mean()
+
+        def step(model, x, count):
+            gap, outputs, total = Gap(), model(x), 0
+            for n in range(count):
+                total += gap(outputs[n]) + gap(outputs[n] - x)
+            total.backward()
+        """,
+        "2",
+        "nn.Parameter(torch.ones(3))",
+    ),
     "a dict's entry that is read": (
         "TL302",
         GROWN + "        for x in batches:\n            kept['a'] = torch.cat([kept['a'], x + kept[HERE].sum()])",

@@ -210,10 +210,10 @@ class Sketch:
         return bool(self.possible_modules(named))
 
     @cached_property
-    def uses_model(self) -> bool:
-        """Whether it calls a method of something with a model's name, as in `model.decode(x)`."""
-        parts = (callee.split(".")[-2:] for callee in self.calls if "." in callee)
-        return any(names.is_model(owner) and method not in _CHORES for owner, method in parts)
+    def model_method_calls(self) -> list[str]:
+        """The callees that are methods of something with a model's name, as in `model.decode(x)`."""
+        parts = ((callee, *callee.split(".")[-2:]) for callee in self.calls if "." in callee)
+        return [callee for callee, owner, method in parts if names.is_model(owner) and method not in _CHORES]
 
     def helpers(self, calls: set[str]) -> list[Sketch]:
         """The file's other functions among `calls`."""

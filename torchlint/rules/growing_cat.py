@@ -67,13 +67,13 @@ from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import Forward, Frame, Loop, Read, Store, common_loops
 from torchlint.analysis.program import Context
 from torchlint.analysis.sketch import Sketch
-from torchlint.analysis.tables import names, torch_api
+from torchlint.analysis.tables import torch_api
 from torchlint.analysis.unit import Unit, direct_facts
-from torchlint.analysis.values import Constant, Container, Foreign, Mark
+from torchlint.analysis.values import Constant, Container, Foreign
 from torchlint.analysis.walk import assignments
 from torchlint.findings import Finding, Fix
 from torchlint.fixes.declined import attempt, require
-from torchlint.rules.shared import screens
+from torchlint.rules.shared import loop_sizes, screens
 from torchlint.rules.shared.wording import finding, quote
 
 
@@ -127,8 +127,14 @@ def _growth(context: Context, store: Store) -> Growth | None:
         if loop.frame is not context.frame or loop.node is None or _is_read(context, store, loop):
             break
         loops.insert(0, loop)
-    repeating = loops if store.key is None or type(store.key) is Constant else loops[:-1]
-    if not any(map(_is_long, repeating)) or _pads(context, call, loops[-1]) or _generates(context, pieces, loops[-1]):
+    repeating = (
+        loops if store.key is None or type(store.key) is Constant else list(filter(loop_sizes.is_over_data, loops[:-1]))
+    )
+    if (
+        not any(map(loop_sizes.is_open_ended, repeating))
+        or _pads(context, call, loops[-1])
+        or _generates(context, pieces, loops[-1])
+    ):
         return None
     return Growth(context, store, call, loops)
 
@@ -167,20 +173,6 @@ def _concatenation(context: Context, node: cst.BaseExpression) -> cst.Call | Non
         if type(each) is cst.Call and each.args and package == "torch" and name in torch_api.CONCATENATIONS:
             return each
     return None
-
-
-def _is_long(loop: Loop) -> bool:
-    iterable, node = loop.iterable, getattr(loop.node, "iter", None)
-    is_fixed = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
-    if loop.is_short or is_fixed:
-        return False
-    if node is None or loop.length:
-        return True
-    if type(node) is cst.Call and syntax.is_name(node.func, "range") and len(node.args) == 3:
-        return True
-    # `range(len(self.kernels))` in a model counts its branches.
-    counts_branches = loop.frame.code.name == "forward" and syntax.code(node).startswith("range(len(self.")
-    return not counts_branches and not any(map(names.is_few, syntax.words(node)))
 
 
 def _is_read(context: Context, store: Store, loop: Loop) -> bool:

@@ -41,7 +41,9 @@ def accuracy(model, loader):
 ## Stays quiet on
 
 - Grad that is off here, in a decorator or in every caller, and Lightning's validation, test and predict hooks.
-- Frozen parameters.
+- Frozen parameters, also where a factory, a filter on their names or Lightning's step for another optimizer may have
+  frozen them.
+- A function that the project calls through a table or a registry, unless it sets eval mode itself.
 - Saliency and adversarial code, activations that a hook hands to a loss, and a penalty on a `weight_norm` weight.
 - Outputs returned to a caller that may train, and a result that is merely unused.
 - A training loop whose backward is not written yet or leaves a loss out, and unit tests.
@@ -49,7 +51,7 @@ def accuracy(model, loader):
   or for a plot; one that only feeds an assertion; a model's probe of itself with `torch.zeros` or the like; and a
   single call of a model's own part, in no loop and not in eval mode, where the part's size is not in sight.
 - One observation through dense layers, as when an agent acts, if its graph is not kept.
-- A model of unknown class that may be one of the project's whose `forward` takes gradients, as for forces.
+- A model that may be, or hold, one of the project's whose `forward` takes gradients, as for forces.
 
 ## Fix
 
@@ -57,9 +59,9 @@ It adds `torch.no_grad()` to the function, or else to a loop or a statement: the
 It never adds `inference_mode`, whose tensors cannot be used in training later.
 
 The fix is safe when the model is proven to be a module and every use of its output is in sight. It is unsafe when the
-output goes through code that cannot be seen, when the model's class is unknown and some `forward` in the project takes
-gradients, when it has to import torch into a file that loaded without it, and when a function serves both training and
-validation, where it adds `torch.set_grad_enabled(flag)`.
+output goes through code that cannot be seen, when a part of the model is unknown and some `forward` in the project
+takes gradients, when it has to import torch into a file that loaded without it, and when a function serves both
+training and validation, where it adds `torch.set_grad_enabled(flag)`.
 
 In eval mode and without grad, `nn.TransformerEncoder` and its layers take a fast path that zeroes padded positions and
 misreads a float mask. Where the analysis sees one given a mask there is no fix. It cannot see inside an installed

@@ -56,7 +56,7 @@ is_part = re.compile(
 is_accumulation = _has_part(r"accum\w* group")
 is_inference = _has_part(r"""
     eval evaluate evaluation val valid validate validation test testing predict prediction predictions infer inference
-    generate sample embed extract serve classify
+    generate sample embed extract serve classify evaluating validating predicting
 """)
 is_regulariser = _has_part(r"\w*loss(es)? criterion penalty regulari[sz]\w* attack\w* \w*cam meta maml learner")
 is_force = _has_part(r"forces? stress")
@@ -122,6 +122,12 @@ def is_metric(name: str) -> bool:
 
 def is_about_models(name: str) -> bool:
     return any(map(_model_word, parts(name)))
+
+
+def is_library_part(name: str) -> bool:
+    """For `model.name(x)` on a library's model: `features`, `text_model` and `lm_head` are its parts."""
+    is_named = is_part(name) or is_model(name) or name.endswith("_head")
+    return bool(is_named) and not is_function(name) and not name.startswith(("add_", "reset_", "forward"))
 
 
 def is_held_model(name: str) -> bool:

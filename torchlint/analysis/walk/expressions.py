@@ -95,6 +95,8 @@ def subscript_key(walker: Walker, node: cst.Subscript) -> Value | None:
 def _subscript(walker: Walker, node: cst.Subscript) -> Value:
     owner, key = walker.value(node.value), subscript_key(walker, node)
     result = iteration.index(walker, owner, key, node)
+    if type(key) is Data and key.computed and isinstance(owner, Data | Container):
+        walker.use(key, Usage.CONSUMED)  # An index is a number.
     if type(result) is Data and result.operation in ("index", "entry"):
         if key is None or result.operation == "entry":
             walker.link(walker.frame.values[node.slice[0]], result, Link.CUT)

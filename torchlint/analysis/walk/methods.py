@@ -136,6 +136,8 @@ def _of_module(walker: Walker, module: Layer, name: str, arguments: Arguments, n
     result = modules.method(walker, module, name, arguments, node) or _of_framework(
         walker, module, name, arguments, node
     )
+    if result is None and "." in module.name and arguments.values and names.is_library_part(name):
+        return walker.call(attributes.get(walker, module, name, node.func), arguments, node)
     return result or unseen.call(walker, name, module, arguments, node)
 
 

@@ -49,7 +49,7 @@ def matters(walker: Walker, function: Function, arguments: Arguments) -> bool:
     has_module |= function.receiver is not None and function.receiver is frame.receiver and ".eval()" in frame.code.text
     if sketch is None or sketch.runs_model(sketch.calls) or (has_module and sketch.possible_modules(sketch.calls)):
         return True
-    if has_module and sketch.uses_model:
+    if has_module and sketch.model_method_calls:
         return True
     if walker.forward is not None or (frame.caller is not None and frame.caller.caller is not None):
         is_own_method = function.receiver is not None and function.receiver is frame.receiver

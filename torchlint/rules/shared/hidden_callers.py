@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+import libcst as cst
+
 from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import UnseenCall
 from torchlint.analysis.program import CALLER_DEPTH, Context, Program
@@ -54,6 +56,10 @@ def _is_dispatched(program: Program, context: Context) -> bool:
 
 def _keeps(holder: Context, code: Code) -> bool:
     """Whether it takes the function as a value, and not to give it to a library, which would leave grad on."""
-    taken = {value for value in holder.frame.values.values() if type(value) is Function and value.code is code}
+    values = holder.frame.values
+    called = {node.func for node in values if type(node) is cst.Call}
+    taken = {
+        each for node, each in values.items() if type(each) is Function and each.code is code and node not in called
+    }
     given = {value for call in holder.trace.all(UnseenCall) if call.code is None for value in call.arguments}
     return bool(taken) and taken.isdisjoint(given)

@@ -15,7 +15,7 @@ from torchlint.analysis.program import Context
 from torchlint.analysis.unit import Unit, facts
 from torchlint.analysis.values import Data, Grad
 from torchlint.analysis.walk.attributes import excludes_training
-from torchlint.rules.shared import hidden_callers
+from torchlint.rules.shared import hidden_callers, hidden_freezing
 from torchlint.rules.shared.evidence import (
     has_own_evidence,
     held_out_loops,
@@ -164,6 +164,8 @@ def _judge(unit: Unit, alone: list[Site], everywhere: list[Site]) -> Waste | Non
     tolerated = tolerated_need(unit, showing[0])
     need = max(_need(unit, site, Need(tolerated + 1)) for site in everywhere)
     if need > tolerated or hidden_callers.may_set_grad_mode(unit, [site.context for site in showing]):
+        return None
+    if all(hidden_freezing.may_be_frozen(unit, site) for site in showing):
         return None
     is_sure = all(
         graphs.is_module(forward) is Certainty.SURE for site in showing for forward in site.forwards

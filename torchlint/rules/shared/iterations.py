@@ -110,7 +110,8 @@ def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetit
             forward
             for forward in context.trace.during(Forward, loops[0].extent)
             if forward.outer is None or forward.outer.serial < loops[0].serial
-            if _feeds(context, forward, sources) and (_is_model(forward, fate) or (is_lenient and _is_given(forward)))
+            if _feeds(context, forward, sources) and not _has_no_layers(context, forward)
+            if (_is_model(forward, fate) or (is_lenient and _is_given(forward)))
         ]
         is_deep = len(forwards) > 1 or any(_is_deep(context, forward) for forward in forwards)
         if is_deep and all(_is_repeated(context, forward, loops) for forward in forwards):
@@ -182,6 +183,13 @@ def _feeds(context: Context, forward: Forward, sources: set[Value]) -> bool:
         and forward.grad in (Grad.ON, Grad.DEPENDS)
         and any(leaf in sources for leaf in graphs.leaves(result))
     )
+
+
+def _has_no_layers(context: Context, forward: Forward) -> bool:
+    """One of the project's modules that only does arithmetic, as a loss does."""
+    trace, extent = context.trace, forward.extent
+    is_leaf = type(forward.module) is Instance and len(trace.during(Forward, extent)) == 1
+    return is_leaf and not forward.is_frozen and not trace.during(Origin, extent)
 
 
 def _is_given(forward: Forward) -> bool:

@@ -67,3 +67,22 @@ def _is_named_for_few(loop: Loop) -> bool:
     words = syntax.words(iterable)
     is_counted = "range" in words and "len" not in words and loop.frame.code.name != "forward"
     return not is_over_slices(loop) and not is_counted and any(map(names.is_few, words))
+
+
+def is_over_data(loop: Loop) -> bool:
+    return type(loop.node) is cst.For and any(map(names.is_many, syntax.words(loop.node.iter)))
+
+
+def is_open_ended(loop: Loop) -> bool:
+    """It is not known to be short, and is not over a model's parts or a dict's entries."""
+    iterable, node = loop.iterable, getattr(loop.node, "iter", None)
+    is_fixed = iterable is not None and (iterable.has(Mark.MODULE) or iterable.has(Mark.ENTRIES))
+    if loop.is_short or is_fixed:
+        return False
+    if node is None or loop.length:
+        return True
+    if type(node) is cst.Call and syntax.is_name(node.func, "range") and len(node.args) == 3:
+        return True
+    # `range(len(self.kernels))` in a model counts its branches.
+    counts_branches = loop.frame.code.name == "forward" and syntax.code(node).startswith("range(len(self.")
+    return not counts_branches and not any(map(names.is_few, syntax.words(node)))

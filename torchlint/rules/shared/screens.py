@@ -127,7 +127,7 @@ def may_infer(sketch: Sketch) -> bool:
     if sketch.name in frameworks.GRAD_OFF_HOOKS:
         return False
     if not sketch.name:
-        return sketch.uses_model or bool(sketch.model_calls) or _has_held_out_loop(sketch)
+        return bool(sketch.model_method_calls or sketch.model_calls) or _has_held_out_loop(sketch)
     if sketch.is_forward:
         return _feeds_any(sketch, *_DETACHES, "argmax", "no_grad")
     file = sketch.file
@@ -135,12 +135,17 @@ def may_infer(sketch: Sketch) -> bool:
         return bool(_MODEL_ARGUMENT.search(sketch.text)) or bool(sketch.model_calls)
     if sketch.name == "__init__" and not file.has_eval_mode:
         return False
-    if _feeds_any(sketch, *_TO_PYTHON):
+    if _feeds_any(sketch, *_TO_PYTHON) or (sketch.has(".detach(") and _detaches_a_part(sketch)):
         return True
     if not (file.has_eval_mode or sketch.has(*_TO_NUMBERS)) or not sketch.runs_model(sketch.calls):
         return False
     lines = sketch.fed_by(sketch.model_calls)
     return _feeds_any(sketch, *_TO_NUMBERS) or (file.has_eval_mode and any(map(_KEEPS_OR_SHOWS.search, lines)))
+
+
+def _detaches_a_part(sketch: Sketch) -> bool:
+    """Whether what a model's part or method returns, as in `model.encode(x)`, may get to a `detach`."""
+    return any(".detach(" in line for line in sketch.fed_by(sketch.model_method_calls))
 
 
 def _calls_in_eval_mode(sketch: Sketch) -> bool:
