@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from torchlint.analysis import patterns
 from torchlint.analysis.definitions import ClassDefinition, Code
 from torchlint.analysis.resolver import Resolver
 from torchlint.analysis.tables import names
 
-_TAKES_GRAD = re.compile(r"(?:autograd\.|(?<!def)[ =])grad\(")
+_TAKES_GRAD = re.compile(r"grad\((?:(?<=autograd\.grad\()|(?<=[ =]grad\()(?<!def grad\())")
 TAKES_GRADIENTS = re.compile(rf"\.backward\(|{_TAKES_GRAD.pattern}")
 _MAX_HELPERS = 3
 _MAX_NESTING = 6
@@ -43,7 +44,7 @@ class GradientTakers:
         """Their classes, and the classes that are built from one."""
         found = newest = {code.owner for code in self.forwards if code.owner}
         for _ in range(_MAX_NESTING):
-            makers = (code for cls in newest for code in self._using(cls.name, rf"\b{cls.name}\("))
+            makers = (code for cls in newest for code in self._using(cls.name, rf"{patterns.word(cls.name)}\("))
             owners = {code.owner for code in makers if code.owner and code.name == "__init__"}
             newest = {cls for cls in owners - found if not _is_loss(cls)}
             found = found | newest
@@ -55,8 +56,8 @@ class GradientTakers:
             return
         # A function that calls `backward` is mostly a training step, which no other file's model runs.
         is_local = ".backward(" in helper.text
-        owner = "" if helper.owner is None or (names.differentiates(name) and not is_local) else r"self\."
-        pattern = rf"(?<!def )\b{owner}{name}\("
+        owner = "" if helper.owner is None or (names.differentiates(name) and not is_local) else "self."
+        pattern = rf"{patterns.use(owner + name)}\("
         if is_local:
             yield from (code for code in helper.file.namespace.functions if re.search(pattern, code.text))
         else:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import libcst as cst
 
+from torchlint.analysis import patterns
 from torchlint.analysis.definitions import ClassDefinition, Code, File, is_test_text
 from torchlint.analysis.facts import Frame, Trace, UnseenCall
 from torchlint.analysis.fates import fate_of
@@ -197,7 +198,9 @@ class Program:
 
     def _hands_on(self, caller: Code, code: Code) -> bool:
         """Whether `caller` takes the function as a value, for someone else to call."""
-        is_named = code.name not in _CALLED_BY_CLASS and re.search(rf"\b{code.name}\b(?!\s*[(=])", caller.text)
+        is_named = code.name not in _CALLED_BY_CLASS and re.search(
+            rf"{patterns.word(code.name)}(?!\s*[(=])", caller.text
+        )
         values = self.own(caller).frame.values
         given = (values.get(node.value) for call in values if type(call) is cst.Call for node in call.args)
         return bool(is_named) and any(type(value) is Function and value.code is code for value in given)
@@ -214,7 +217,9 @@ class Program:
         name = re.escape(code.name)
         if code.owner is not None:
             return self.mentioning(code.name, code, everywhere, rf"\.{name}\b", limit=limit)
-        return self.mentioning(code.name, code, everywhere, rf"(?<!def )\b{name}\b(?!['\"])", imports=code, limit=limit)
+        return self.mentioning(
+            code.name, code, everywhere, rf"{patterns.use(code.name)}(?!['\"])", imports=code, limit=limit
+        )
 
     def mentioning(
         self,
@@ -226,7 +231,7 @@ class Program:
         limit: int = _MAX_MENTIONS,
     ) -> Mentions:
         """The functions and top levels that use `word`, nearest first. Tests are not a program's callers."""
-        search = re.compile(pattern or rf"\b{re.escape(word)}\b").search
+        search = re.compile(pattern or patterns.word(word)).search
         found = list(_using(near.file, word, search))
         for path in self._other_files(word, near.file) if everywhere else ():
             if len(found) > limit:
@@ -246,7 +251,7 @@ class Program:
         aliases = [alias for alias, each in declared.items() if isinstance(each, Import) and each.attribute == name]
         for alias in dict.fromkeys([name, *aliases]):
             is_ours = not file.namespace.binding(alias) or self.resolver.name(file, alias) is function
-            yield from _using(file, alias, re.compile(rf"\b{alias}\b" if is_ours else rf"\.{alias}\b").search)
+            yield from _using(file, alias, re.compile(patterns.word(alias) if is_ours else rf"\.{alias}\b").search)
 
     def _other_files(self, word: str, near: File) -> list[str]:
         paths = self.resolver.project.files_mentioning(word)

@@ -6,6 +6,7 @@ import re
 
 import libcst as cst
 
+from torchlint.analysis import patterns
 from torchlint.analysis.definitions import Code
 from torchlint.analysis.facts import UnseenCall
 from torchlint.analysis.program import CALLER_DEPTH, Context, Program
@@ -50,7 +51,7 @@ def _is_dispatched(program: Program, context: Context) -> bool:
         return False
     if any(map(_REGISTERS, code.decorator_names)):
         return True
-    holders = program.mentioning(code.name, code, True, rf"(?<!def )\b{code.name}\b(?!\s*[(='\"])")
+    holders = program.mentioning(code.name, code, True, rf"{patterns.use(code.name)}(?!\s*[(='\"])")
     return any(_keeps(program.own(holder), code) for holder in holders.codes)
 
 
