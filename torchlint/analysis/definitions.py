@@ -32,7 +32,16 @@ _DECORATOR = re.compile(r"^\s*@\s*(?:\w+\.)*(\w+)", re.MULTILINE)
 _SETTER = re.compile(
     r"self\.(?:(\w+(?:, *[\w.]+)*)(?::[^=\n]*)? *=(?!=)|(?:register_\w+|add_module)\(\s*['\"](\w+))(?=(.*))"
 )
-_INDIRECT_READ = re.compile(r"(?:attrgetter\(|property\(lambda |\n[ \t]*case [\w.]+\((?=.*=)|['\"]: lambda )([^\n)]*)")
+# Apart, so that each starts with a literal.
+_INDIRECT_READS = [
+    re.compile(rf"{start}([^\n)]*)")
+    for start in (
+        r"attrgetter\(",
+        r"property\(lambda ",
+        r"case (?<=\scase )[\w.]+\((?=.*=)",
+        r": lambda (?<=['\"]: lambda )",
+    )
+]
 _PLAIN_HEADING = re.compile(r"\s*class \w+(?:\(([\w., ]*)\))?:\s*")
 # A name that is called, indexed or looked into is not being bound there.
 _MAY_BE_BOUND = re.compile(r"(?<![\w.])(\w+)\b(?![(.\[])")
@@ -100,6 +109,11 @@ class Code:
         if isinstance(self.source, Deferred):
             return self.file.outline.text_of(self.source)
         return self.file.outline.top_code if self.source is None else syntax.code(self.source)
+
+    @cached_property
+    def without_prose(self) -> str:
+        """Its text without comments, and without strings other than one-word keys."""
+        return self.file.outline.code_of(self.source) if isinstance(self.source, Deferred) else self.text
 
     @cached_property
     def words(self) -> frozenset[str]:
@@ -344,8 +358,8 @@ class File:
     @cached_property
     def indirect_attributes(self) -> set[str]:
         """Attributes that are read in ways that the walk does not follow: `attrgetter`, patterns, tabled lambdas."""
-        is_hinted = any(word in self.text for word in ("attrgetter(", "property(lambda", ": lambda", " case "))
-        return set(_WORD.findall(" ".join(_INDIRECT_READ.findall(self.text)))) if is_hinted else set()
+        reads = (read for pattern in _INDIRECT_READS for read in pattern.findall(self.text))
+        return set(_WORD.findall(" ".join(reads)))
 
     @cached_property
     def has_rival(self) -> bool:

@@ -198,9 +198,8 @@ class Program:
 
     def _hands_on(self, caller: Code, code: Code) -> bool:
         """Whether `caller` takes the function as a value, for someone else to call."""
-        is_named = code.name not in _CALLED_BY_CLASS and re.search(
-            rf"{patterns.word(code.name)}(?!\s*[(=])", caller.text
-        )
+        uncalled = rf"{patterns.word(code.name)}(?!\s*[(=])"
+        is_named = code.name not in _CALLED_BY_CLASS and re.search(uncalled, caller.text)
         values = self.own(caller).frame.values
         given = (values.get(node.value) for call in values if type(call) is cst.Call for node in call.args)
         return bool(is_named) and any(type(value) is Function and value.code is code for value in given)
@@ -214,12 +213,10 @@ class Program:
             )
         if code.name.startswith("__") and code.name.endswith("__"):
             return Mentions([], is_complete=False)
-        name = re.escape(code.name)
+        name = code.name
         if code.owner is not None:
-            return self.mentioning(code.name, code, everywhere, rf"\.{name}\b", limit=limit)
-        return self.mentioning(
-            code.name, code, everywhere, rf"{patterns.use(code.name)}(?!['\"])", imports=code, limit=limit
-        )
+            return self.mentioning(name, code, everywhere, rf"\.{re.escape(name)}\b", limit=limit)
+        return self.mentioning(name, code, everywhere, rf"{patterns.use(name)}(?!['\"])", imports=code, limit=limit)
 
     def mentioning(
         self,
@@ -281,7 +278,7 @@ def _after_return(factory: Context, code: Code) -> list[Context]:
 
 def _using(file: File, word: str, search: Callable[[str], object]) -> Iterator[Code]:
     for code in file.namespace.functions:
-        if word in code.text and search(code.text):
+        if word in code.text and search(code.text) and search(code.without_prose):
             yield code
     if word in file.top.text and search(file.top.text):
         yield file.top

@@ -129,7 +129,8 @@ def run_body(walker: Walker, frame: Frame) -> Value:
 
 def _outliving(changes: Changes, frame: Frame) -> Changes:
     """Leave out the locals of a frame that has ended, unless it has functions inside that may still read them."""
-    has_closures = "lambda" in frame.code.words or frame.code.text.count("def ") > 1
+    code = frame.code
+    has_closures = ("lambda" in code.text and "lambda" in code.words) or code.text.count("def ") > 1
     return changes if has_closures else {slot: bound for slot, bound in changes.items() if slot[0] is not frame}
 
 

@@ -40,7 +40,7 @@ _TO_NUMBERS = (
 )
 _MODEL_ARGUMENT = re.compile(r"[=(,] ?\w*(?:model|net|network)[,)](?!\s*(?:->|:))")
 _ITERABLE = re.compile(r"for .* in (.*)")
-_PICKED = re.compile(r"(\w+) = self\.\w+\[\w+\]\n")
+_PICKED = re.compile(r"\b(\w+) = self\.\w+\[\w+\]\n")
 _SERVERS = frameworks.SERVER_PACKAGES | {"gradio"}
 _SWITCHED_OFF = re.compile(r"[ \t]*(?:@.*\n[ \t]*)*@(?:\w+\.)?(?:no_grad|inference_mode)\b")
 
@@ -183,7 +183,7 @@ def may_repeat(sketch: Sketch) -> bool:
     text, is_training = sketch.repeated, _runs_steps(sketch)
     # The module of one iteration is not that of the next.
     targets = set(re.findall(r"\w+", " ".join(re.findall(r"for\b(.*?)\bin\b", text))))
-    targets.update(_PICKED.findall(text))
+    targets.update(_PICKED.findall(text) if " = self." in text else ())
     calls = {each for each in sketch.repeated_calls if each.removesuffix(".forward") not in {*targets, "]", ""}}
     if is_training or sketch.runs_model(calls):
         return _stores(text)
@@ -236,8 +236,10 @@ def writes_in_nested_loops(sketch: Sketch) -> bool:
     if not _WRITES_OR_ADDS.search(sketch.repeated) or _SWITCHED_OFF.match(sketch.text):
         return False
     inner = "\n".join(each for outer in sketch.loops for each in _inner_loops(outer))
-    for name, index in set(_INDEXED.findall(inner)):
-        made = [value for targets, value in _BINDING.findall(sketch.text) if name in _NAMES.findall(targets)]
+    writes = set(_INDEXED.findall(inner))
+    bindings = _BINDING.findall(sketch.text) if writes else []
+    for name, index in writes:
+        made = [value for targets, value in bindings if name in _NAMES.findall(targets)]
         if any(_TENSOR_MAKER.search(value) and not _COLLECTION.match(value) for value in made):
             return True
         if not made and any(sign in index for sign in (",", "][", "-", "+", "*")):
