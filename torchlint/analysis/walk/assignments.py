@@ -64,7 +64,7 @@ def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.Base
             pending += [(node.left, True), (node.right, True)]
         elif type(node) is cst.IfExp:
             pending += [(node.body, is_combined), (node.orelse, is_combined)]
-        elif isinstance(node, cst.Tuple | cst.List) and is_combined:
+        elif is_combined and isinstance(node, cst.Tuple | cst.List):
             pending += [(element.value, True) for element in node.elements]
         elif (operand := converted(node)) is not None:
             pending.append((operand, is_combined))

@@ -17,7 +17,7 @@ _TENSOR_METHODS = frozenset({"item", "detach", "cpu", "numpy", "tolist", "data",
 _PLAIN_TYPES = frozenset({"int", "float", "Number", "Real", "str", "bool", "ndarray"})
 
 
-def _tensor_test(test: cst.BaseExpression) -> tuple[cst.Name, bool, bool] | None:
+def _tensor_test(test: cst.CSTNode) -> tuple[cst.Name, bool, bool] | None:
     """The variable, the outcome of the test when that is a tensor, and whether nothing else gives that outcome."""
     if type(test) is cst.UnaryOperation and type(test.operator) is cst.Not:
         inner = _tensor_test(test.expression)
@@ -53,7 +53,7 @@ def outcome(walker: Walker, test: cst.BaseExpression) -> bool | None:
 
 def narrow(walker: Walker, test: cst.CSTNode, holds: bool) -> None:
     """In the branch that no tensor takes, the variable shows no graph of its own, though it may hold some."""
-    found = _tensor_test(test) if isinstance(test, cst.BaseExpression) else None
+    found = _tensor_test(test)
     if found and found[1] != holds:
         _rule_out_graph(walker, found[0])
     elif type(test) is cst.Attribute and test.attr.value in ("requires_grad", "grad_fn") and not holds:

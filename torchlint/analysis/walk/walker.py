@@ -46,13 +46,13 @@ class Walker(State):
     def block(self, body: Sequence[cst.CSTNode]) -> bool:
         """Walk statements, and say whether control can reach their end."""
         guards = self.guards
-        alive = all(self.statement(statement) for statement in body)
+        alive = all(map(self.statement, body))
         self.guards = guards
         return alive
 
     def statement(self, node: cst.CSTNode) -> bool:
         if type(node) is cst.SimpleStatementLine:
-            return all(self.statement(small) for small in node.body)
+            return all(map(self.statement, node.body))
         run = statements.RUNNERS.get(type(node))
         if run is None:
             return True
