@@ -79,7 +79,7 @@ class Cases:
         if self.preflight is None:
             sys.exit("torch-preflight is not on PATH: install 0.5.0, or give --preflight")
         command = [self.preflight, "check", "--select", "TG001,TG002", "-j", "1"]
-        theirs, ours = in_turns(self.corpus, (command, 6), (COLD, 0.5))
+        theirs, ours = in_turns((command, self.corpus, 6), (COLD, self.corpus, 0.5))
         ratio = theirs.cpu / ours.cpu
         yield (
             "cold, one process",
@@ -89,7 +89,7 @@ class Cases:
         )
 
     def flake8(self) -> Iterator[Row]:
-        plain, ours = in_turns(self.corpus, (PLAIN_FLAKE8, 1), (FLAKE8, 1.3))
+        plain, ours = in_turns((PLAIN_FLAKE8, self.corpus, 1), (FLAKE8, self.corpus, 1.3))
         if ours.findings != self.cold.findings or plain.findings:
             sys.exit("flake8 and the command line disagree")
         added = ours.cpu / plain.cpu - 1
@@ -102,7 +102,8 @@ class Cases:
 
     def processes(self) -> Iterator[Row]:
         both = [*TORCHLINT, "--no-cache", "--jobs", "2"]
-        ratios = [run(COLD, self.corpus).wall / run(both, self.corpus).wall for _ in range(ROUNDS)]
+        rounds = (in_turns((COLD, self.corpus, 0.35), (both, self.corpus, 0.2)) for _ in range(ROUNDS))
+        ratios = [one.wall / two.wall for one, two in rounds]
         yield "two processes", "1.7 times one", f"{spread(ratios, 2)}, by the clock", statistics.median(ratios) >= 1.7
 
     def cache(self) -> Iterator[Row]:
@@ -111,17 +112,16 @@ class Cases:
         run(TORCHLINT, copy)
         ratios: dict[str, list[float]] = {"nothing changed": [], "one file changed": []}
         for _ in range(ROUNDS):
-            cold = run(COLD, copy)
-            for name in ratios:
+            for name, turn in zip(ratios, (0.06, 0.1), strict=True):
                 if name == "one file changed":
                     with (copy / "stable_baselines3/dqn/dqn.py").open("a") as edited:
                         edited.write("# edited\n")
-                again = run([*TORCHLINT, "--jobs", "1"], copy)
+                cold, again = in_turns((COLD, copy, 1), ([*TORCHLINT, "--jobs", "1"], copy, turn))
                 if again.findings != cold.findings:
                     sys.exit("the cache changed a finding")
                 ratios[name].append(cold.cpu / again.cpu)
         for name, each in ratios.items():
-            yield f"again, {name}", "10 times cold", spread(each, 0), statistics.median(each) >= 10
+            yield f"again, {name}", "10 times cold", spread(each, 1), statistics.median(each) >= 10
 
     def one_script(self) -> Iterator[Row]:
         plain, ours = median_cpus((PLAIN_FLAKE8, self.script), (COLD, self.script), times=21)
@@ -156,10 +156,12 @@ class Cases:
         }
         pairs["ten times the files"] = [self.copies("captum", count) for count in (1, 10)]
         for case, (small, large) in pairs.items():
-            start, once, tenfold = median_cpus((COLD, empty), (COLD, small), (COLD, large))
-            ratio = (tenfold - start) / (once - start)
-            sizes = f"{run(COLD, small).megabytes:.0f} MB, {run(COLD, large).megabytes:.0f} MB"
-            yield case, "at most 12 times", f"{ratio:.1f} times ({sizes})", ratio <= 12
+            once = run(COLD, small)
+            jobs = [(COLD, empty, 0.02), (COLD, small, once.cpu / 20), (COLD, large, run(COLD, large).cpu / 20)]
+            rounds = [in_turns(*jobs) for _ in range(ROUNDS)]
+            ratios = [(tenfold.cpu - start.cpu) / (one.cpu - start.cpu) for start, one, tenfold in rounds]
+            sizes = f"{once.megabytes:.0f} MB, then {rounds[0][2].megabytes:.0f} MB"
+            yield case, "at most 12 times", f"{spread(ratios, 1)}; {sizes}", statistics.median(ratios) <= 12
 
     def copies(self, package: str, count: int) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -61,6 +62,9 @@ class Batch:
     on_progress: Callable[[int, int], None] | None = None
     workspace: Workspace = field(default_factory=Workspace)
 
+    def __post_init__(self) -> None:
+        self._cache_of = functools.cache(lambda root: Cache(cache_folder(root)))
+
     def lint(self, paths: Iterable[Path]) -> list[FileResult]:
         """A result for each path, in order. Raises `ConfigError` before it lints anything."""
         tasks = [_Task(path, self.configs.settings(path), self._cache(path)) for path in paths]
@@ -76,7 +80,7 @@ class Batch:
     def _cache(self, path: Path) -> Cache | None:
         if not self.use_cache or not os.path.isfile(path):  # a pipe can be read only once
             return None
-        return Cache(cache_folder(self.configs.for_folder(path.parent).root))
+        return self._cache_of(self.configs.for_folder(path.parent).root)
 
     def _from_cache(self, task: _Task) -> FileResult | None:
         if task.cache:

@@ -34,6 +34,7 @@ class Cache:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._entries = folder / "findings"
         self._program = _program_digest()
 
     def get(self, path: Path, data: bytes, settings: Settings, workspace: Workspace) -> Linted | None:
@@ -54,20 +55,20 @@ class Cache:
         body = json.dumps(stored).encode()
         entry = self._entry(path)
         with contextlib.suppress(OSError):
-            if not entry.parent.is_dir():
-                self._create(entry.parent)
+            if not self._entries.is_dir():
+                self._create()
             entry.unlink(missing_ok=True)  # never write through a link that came with a checkout
             with entry.open("xb") as file:
                 file.write(self._seal(path, data, settings, body) + b"\n" + body)
 
-    def _create(self, entries: Path) -> None:
+    def _create(self) -> None:
         is_new = not self._folder.exists()
-        entries.mkdir(parents=True, exist_ok=True)
+        self._entries.mkdir(parents=True, exist_ok=True)
         if is_new:
             (self._folder / ".gitignore").write_text("*\n")
 
     def _entry(self, path: Path) -> Path:
-        return self._folder / "findings" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+        return self._entries / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
     def _seal(self, path: Path, data: bytes, settings: Settings, body: bytes) -> bytes:
         inputs = (self._program, str(path), sorted(settings.codes), settings.no_grad_decorators, len(data))

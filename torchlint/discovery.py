@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ def discover(paths: Iterable[Path], configs: Configs | None = None, *, force_exc
     configs = configs or Configs()
     found = Discovered()
     by_target: dict[str, Path] = {}
+    real_folder = functools.cache(os.path.realpath)
     for given in paths:
         path = Path(os.path.abspath(given))
         try:
@@ -44,7 +46,8 @@ def discover(paths: Iterable[Path], configs: Configs | None = None, *, force_exc
         if force_exclude and is_excluded(path, configs):
             continue
         for file in _walk(path, configs, found.errors) if path.is_dir() else [path]:
-            target = os.path.realpath(file)
+            folder, name = os.path.split(file)
+            target = os.path.realpath(file) if os.path.islink(file) else os.path.join(real_folder(folder), name)
             if target not in by_target or target == str(file):
                 by_target[target] = file
     found.files = sorted(by_target.values(), key=str)

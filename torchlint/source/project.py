@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -35,9 +36,11 @@ def _digest(answer: object) -> str:
 
 def _bytes(path: str) -> bytes | None:
     try:
-        if os.path.isfile(path) and os.path.getsize(path) <= MAX_NEIGHBOUR_BYTES:
-            return Path(path).read_bytes()
-    except OSError:
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_NEIGHBOUR_BYTES:
+            with open(path, "rb", buffering=0) as file:
+                return file.read()
+    except (OSError, ValueError):
         pass
     return None
 
