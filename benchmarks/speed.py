@@ -102,9 +102,14 @@ class Cases:
 
     def processes(self) -> Iterator[Row]:
         both = [*TORCHLINT, "--no-cache", "--jobs", "2"]
-        rounds = (in_turns((COLD, self.corpus, 0.35), (both, self.corpus, 0.2)) for _ in range(ROUNDS))
-        ratios = [one.wall / two.wall for one, two in rounds]
-        yield "two processes", "1.7 times one", f"{spread(ratios, 2)}, by the clock", statistics.median(ratios) >= 1.7
+        # The control: cores that share hardware give less than twice the work, whatever the program does.
+        side_by_side = ["sh", "-c", '"$@" & "$@"; wait', "sh", *COLD]
+        jobs = [(COLD, self.corpus, 0.35), (both, self.corpus, 0.2), (side_by_side, self.corpus, 0.38)]
+        rounds = [in_turns(*jobs) for _ in range(ROUNDS)]
+        ratios = [one.wall / two.wall for one, two, _ in rounds]
+        ceiling = statistics.median(2 * one.wall / pair.wall for one, _, pair in rounds)
+        measured = f"{spread(ratios, 2)}, where two separate runs at once give {ceiling:.2f}"
+        yield "two processes, by the clock", "1.7 times one", measured, statistics.median(ratios) >= 1.7
 
     def cache(self) -> Iterator[Row]:
         copy = Path(shutil.copytree(self.corpus, self.scratch / "copy"))

@@ -13,8 +13,11 @@ from typing import Generic, TypeVar
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-# With a task waiting, a process does not idle until its parent gets a core.
-_TASKS_AHEAD = 2
+# With a parcel waiting, a process does not idle until its parent gets a core.
+_PARCELS_AHEAD = 2
+# Each message takes a core from the work. Parcels shrink towards the end of a run, so that all finish together.
+_MAX_PARCEL = 24
+_MIN_PARCELS_LEFT = 12
 
 
 def in_processes(
@@ -33,10 +36,10 @@ def in_processes(
         while busy:
             ready = wait([worker.connection for worker in busy])
             for worker in [worker for worker in busy if worker.connection in ready]:
-                result = worker.result(died)
+                results = worker.results(died)
                 if not worker.top_up(runs):
                     busy.remove(worker)
-                yield result
+                yield from results
     finally:
         for worker in workers:
             worker.stop()
@@ -46,7 +49,8 @@ class _Worker(Generic[Task, Result]):
     def __init__(self, work: Callable[[Task], Result], run: deque[Task]) -> None:
         self._work = work
         self._run = run
-        self._sent: deque[Task] = deque()
+        self._sent: deque[list[Task]] = deque()
+        self._singles = 0
         self._launch()
 
     def _launch(self) -> None:
@@ -60,23 +64,33 @@ class _Worker(Generic[Task, Result]):
         if not self._run and not self._sent:
             longest = max(runs, key=len)
             self._run.extendleft(longest.pop() for _ in range((len(longest) + 1) // 2))
-        while self._run and len(self._sent) < _TASKS_AHEAD:
-            self._sent.append(self._run.popleft())
-            with contextlib.suppress(OSError):  # `result` will find it dead
+        while self._run and len(self._sent) < _PARCELS_AHEAD:
+            size = 1 if self._singles else min(len(self._run) // _MIN_PARCELS_LEFT + 1, _MAX_PARCEL)
+            self._singles = max(self._singles - 1, 0)
+            self._sent.append([self._run.popleft() for _ in range(size)])
+            with contextlib.suppress(OSError):  # `results` will find it dead
                 self.connection.send(self._sent[-1])
         return bool(self._sent)
 
-    def result(self, died: Callable[[Task, str], Result]) -> Result:
-        task = self._sent.popleft()
+    def results(self, died: Callable[[Task, str], Result]) -> list[Result]:
         try:
-            result: Result = self.connection.recv()
+            results: list[Result] = self.connection.recv()
         except (EOFError, OSError):
-            self.stop()
-            result = died(task, f"the process ended with status {self._process.exitcode}")
-            self._run.extendleft(reversed(self._sent))
-            self._sent.clear()
-            self._launch()
-        return result
+            return self._restart(died)
+        self._sent.popleft()
+        return results
+
+    def _restart(self, died: Callable[[Task, str], Result]) -> list[Result]:
+        """A task is blamed only if it was alone. The others are sent again, one at a time."""
+        self.stop()
+        blamed = self._sent.popleft() if len(self._sent[0]) == 1 else []
+        results = [died(task, f"the process ended with status {self._process.exitcode}") for task in blamed]
+        while self._sent:
+            parcel = self._sent.pop()
+            self._run.extendleft(reversed(parcel))
+            self._singles += len(parcel)
+        self._launch()
+        return results
 
     def stop(self) -> None:
         self._process.kill()
@@ -89,4 +103,4 @@ def _serve(work: Callable[[Task], Result], connection: Connection, parents_end: 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with contextlib.suppress(EOFError, OSError):
         while True:
-            connection.send(work(connection.recv()))
+            connection.send([work(task) for task in connection.recv()])

@@ -83,3 +83,12 @@ def test_a_process_that_dies_costs_one_task():
     # `os._exit` kills every process that it is given to, so each task needs a new one.
     results = in_processes(os._exit, [3, 4, 5], 2, lambda task, cause: (task, cause))
     assert sorted(results) == [(task, f"the process ended with status {task}") for task in (3, 4, 5)]
+
+
+def _die_on_some(task):
+    return os._exit(1) if task % 70 == 5 else (task, "done")
+
+
+def test_a_death_spares_the_tasks_that_were_sent_with_it():
+    results = in_processes(_die_on_some, range(300), 2, lambda task, cause: (task, "died"))
+    assert sorted(results) == [(task, "died" if task % 70 == 5 else "done") for task in range(300)]
