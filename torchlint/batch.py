@@ -68,7 +68,9 @@ class Batch:
     def lint(self, paths: Iterable[Path]) -> list[FileResult]:
         """A result for each path, in order. Raises `ConfigError` before it lints anything."""
         tasks = [_Task(path, self.configs.settings(path), self._cache(path)) for path in paths]
-        results = {task.path: cached for task in tasks if (cached := self._from_cache(task))}
+        # All are read first, since checking one takes the words of the others.
+        cached = [result for task in tasks if (result := self._from_cache(task))]
+        results = {result.path: result for result in cached if self._still_holds(result)}
         with gc_paused():
             for result in self._run([task for task in tasks if task.path not in results]):
                 results[result.path] = result
@@ -88,6 +90,11 @@ class Batch:
                 if linted := task.cache.get(task.path, read_file(task.path), task.settings, self.workspace):
                     return FileResult(task.path, linted.diagnostics, linted.dependencies)
         return None
+
+    def _still_holds(self, result: FileResult) -> bool:
+        with contextlib.suppress(FileError), contained(result.path):
+            return self.workspace.still_holds(result.dependencies)
+        return False
 
     def _run(self, tasks: list[_Task]) -> Iterator[FileResult]:
         count = min(self.jobs or _worthwhile_processes(tasks), len(tasks))

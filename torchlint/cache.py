@@ -18,7 +18,7 @@ from torchlint.diagnostics import Diagnostic, Note
 from torchlint.findings import Edit, Fix
 from torchlint.linter import Linted
 from torchlint.source.positions import Span
-from torchlint.source.project import Dependencies, Workspace
+from torchlint.source.project import Dependencies, Workspace, words_of
 
 
 def cache_folder(project_root: Path) -> Path:
@@ -28,8 +28,8 @@ def cache_folder(project_root: Path) -> Path:
 class Cache:
     """One entry for each path, so the cache grows with the project and not with its history.
 
-    An entry is a seal and a JSON body. The seal covers the inputs and the body, so that one comparison rejects a stale
-    entry, a damaged one, and one that two processes wrote at once.
+    An entry is a seal and a body, which is the file's words and then JSON. The seal covers the inputs and the body, so
+    that one comparison rejects a stale entry, a damaged one, and one that two processes wrote at once.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -38,21 +38,21 @@ class Cache:
         self._program = _program_digest()
 
     def get(self, path: Path, data: bytes, settings: Settings, workspace: Workspace) -> Linted | None:
+        """The findings for this content, whose dependencies are yet to be checked. `workspace` learns its words."""
         try:
             seal, _, body = self._entry(path).read_bytes().partition(b"\n")
         except OSError:
             return None
         if seal != self._seal(path, data, settings, body):
             return None
-        stored = json.loads(body)
-        dependencies = Dependencies(stored["answers"])
-        if not workspace.still_holds(dependencies):
-            return None
-        return Linted([_diagnostic(fields) for fields in stored["diagnostics"]], dependencies)
+        words, _, findings = body.partition(b"\n")
+        workspace.learn_words(path, words)
+        stored = json.loads(findings)
+        return Linted([_diagnostic(fields) for fields in stored["diagnostics"]], Dependencies(stored["answers"]))
 
     def put(self, path: Path, data: bytes, settings: Settings, linted: Linted) -> None:
         stored = {"answers": linted.dependencies.answers, "diagnostics": [asdict(one) for one in linted.diagnostics]}
-        body = json.dumps(stored).encode()
+        body = words_of(data) + b"\n" + json.dumps(stored).encode()
         entry = self._entry(path)
         with contextlib.suppress(OSError):
             if not self._entries.is_dir():

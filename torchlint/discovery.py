@@ -89,7 +89,7 @@ def _walk(top: Path, configs: Configs, errors: list[str]) -> Iterator[Path]:
         was_named_anyway = exclude.verdict(top, is_folder=True)
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
-            if not is_folder and not (entry.name.endswith(_SUFFIXES) and os.path.isfile(entry)):
+            if not is_folder and not (entry.name.endswith(_SUFFIXES) and _is_file(entry)):
                 continue
             path = folder / entry.name
             if ignores.hide(path, is_folder=is_folder):
@@ -100,6 +100,11 @@ def _walk(top: Path, configs: Configs, errors: list[str]) -> Iterator[Path]:
                 yield path
             elif entry.name not in _TOOL_FOLDERS and not _is_environment(path):
                 pending.append((path, ignores))
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """The folder's listing answers for all but links, which may be broken or circular."""
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
 
 
 def _is_environment(folder: Path) -> bool:

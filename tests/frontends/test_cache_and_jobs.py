@@ -32,6 +32,18 @@ def test_editing_a_helper_changes_its_callers(project):
         assert project.files_with_findings("train.py") == expected
 
 
+@pytest.mark.parametrize("is_caller_cached", [False, True])
+def test_a_new_caller_changes_a_cached_file(project, is_caller_cached):
+    score = "import torch\ndef score(model, loader):\n    model.eval()\n    return [model(x).item() for x in loader]\n"
+    project.write("scoring.py", score)
+    project.write("main.py", "import torch\n")
+    assert project.files_with_findings() == ["scoring.py"]
+    project.write("main.py", "import torch\nfrom scoring import score\nwith torch.no_grad():\n    score(net, data)\n")
+    if is_caller_cached:
+        project.run("main.py")
+    assert project.files_with_findings() == []
+
+
 def test_another_build_of_torchlint_does_not_trust_the_cache(project, checked_names, monkeypatch, tmp_path):
     project.write("a.py", LEAK)
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "torchlint" / "cache.py"))

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from torchlint.source.encoding import decode
@@ -96,21 +97,23 @@ def _python_files(root: str) -> Iterator[str]:
         yield from (os.path.join(folder, name) for name in sorted(files) if name.endswith(".py"))
 
 
-@lru_cache(maxsize=MAX_FILES)
-def _words(path: str, _stamp: tuple[int, int, int]) -> bytes:
+def words_of(data: bytes) -> bytes:
     """A file's distinct words in one string, which is far smaller than a set of them."""
-    return b" %b " % b" ".join(set((_bytes(path) or b"").translate(_WORDS_ONLY).split()))
+    words = set(data.translate(_WORDS_ONLY).split()) if len(data) <= MAX_NEIGHBOUR_BYTES else ()
+    return b" %b " % b" ".join(words)
 
 
-def _index(root: str) -> list[tuple[str, bytes]]:
-    index = []
-    for path, _ in zip(_python_files(root), range(MAX_FILES), strict=False):
-        try:
-            status = os.stat(path)
-        except OSError:
-            continue
-        index.append((path, _words(path, (status.st_mtime_ns, status.st_ctime_ns, status.st_size))))
-    return index
+@lru_cache(maxsize=MAX_FILES)
+def _words_as_of(path: str, _stamp: tuple[int, int, int]) -> bytes:
+    return words_of(_bytes(path) or b"")
+
+
+def _words(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return b""
+    return _words_as_of(path, (status.st_mtime_ns, status.st_ctime_ns, status.st_size))
 
 
 class Workspace:
@@ -121,9 +124,18 @@ class Workspace:
 
     def refresh(self) -> None:
         """Forget what may be out of date."""
-        self._index = lru_cache(maxsize=4)(_index)
+        self._known_words: dict[str, bytes] = {}
+        self._index = lru_cache(maxsize=4)(self._words_by_file)
         self.text = lru_cache(maxsize=256)(_read)
         self.answer = lru_cache(maxsize=50_000)(self._answer)
+
+    def learn_words(self, path: Path, words: bytes) -> None:
+        """Take a file's `words_of` from someone who has them, which spares reading it."""
+        self._known_words[str(path)] = words
+
+    def _words_by_file(self, root: str) -> list[tuple[str, bytes]]:
+        paths = islice(_python_files(root), MAX_FILES)
+        return [(path, self._known_words.get(path) or _words(path)) for path in paths]
 
     def still_holds(self, dependencies: Dependencies) -> bool:
         return all(self.answer(question)[1] == digest for question, digest in dependencies.answers.items())
