@@ -61,11 +61,8 @@ class GradientTakers:
         if is_local:
             yield from (code for code in helper.file.namespace.functions if re.search(pattern, code.text))
         else:
-            yield from (code for code in self._using(name, pattern) if not owner or self._are_related(code, helper))
-
-    def _are_related(self, one: Code, other: Code) -> bool:
-        lineage, first, second = self._resolver.lineage, one.owner, other.owner
-        return bool(first and second and (first in lineage(second).classes or second in lineage(first).classes))
+            users = self._using(name, pattern)
+            yield from (code for code in users if not owner or self._resolver.are_related(helper.owner, code.owner))
 
     def _using(self, word: str, pattern: str) -> Iterator[Code]:
         search = re.compile(pattern).search

@@ -104,9 +104,7 @@ class Needs:
         return bool(re.search(rf"(?<!\bself)\.{re.escape(keeper.name)}\b(?!\()", code.text))
 
     def _related(self, cls: ClassDefinition, keeper: Keeper) -> bool:
-        lineage = self._program.resolver.lineage
-        owner = keeper.owner
-        return isinstance(owner, ClassDefinition) and (owner in lineage(cls).classes or cls in lineage(owner).classes)
+        return self._program.resolver.are_related(cls, keeper.owner)
 
     def _in_script(self, top: Code, name: str, enough: Need, hops: int) -> Need:
         context = self._program.own(top)

@@ -160,6 +160,12 @@ class Resolver:
     def _paths_with(self, word: str, accepts: Callable[[str], object]) -> list[str]:
         return [path for path in self.project.files_mentioning(word) if accepts(self.project.text(path) or "")]
 
+    def are_related(self, one: ClassDefinition | File | None, other: ClassDefinition | File | None) -> bool:
+        """Whether both are classes, and one is the other or a base of it."""
+        if not isinstance(one, ClassDefinition) or not isinstance(other, ClassDefinition):
+            return False
+        return other in self.lineage(one).classes or one in self.lineage(other).classes
+
     def lineage(self, cls: ClassDefinition) -> Lineage:
         if cls not in self._lineages:
             lineage = self._lineages[cls] = Lineage([cls], [])

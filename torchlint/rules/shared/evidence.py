@@ -145,11 +145,12 @@ def training_flag(site: Site) -> Guard | None:
         return None
     for guard in site.fate.backwards[0].guards[len(context.frame.guards) :]:
         guards_all = all(any(_same(guard, other) for other in each.guards) for each in site.fate.backwards)
+        opposite = Guard(guard.test, not guard.holds)
         related = [other for other in forward.guards if _share_a_flag(guard, other)]
-        if guards_all and all(_same(Guard(guard.test, not guard.holds), other) for other in related):
+        if guards_all and all(_same(opposite, other) for other in related):
             for change in direct_facts(context, ModeChange):
                 is_passed = change.flag is not None and guard.holds and syntax.same(change.flag, guard.test)
-                is_opposite = any(_same(Guard(guard.test, not guard.holds), other) for other in change.guards)
+                is_opposite = any(_same(opposite, other) for other in change.guards)
                 if change.serial < forward.serial and (is_passed or (change.training is False and is_opposite)):
                     return guard
     return None

@@ -24,7 +24,13 @@ def may_set_grad_mode(unit: Unit, contexts: list[Context]) -> bool:
     is_private = len(roots) == len(contexts) and all(name.startswith("_") and not name.endswith("__") for name in roots)
     if is_private and not has_own_evidence(unit, contexts[0]):
         return True
-    return all(_has_grad_off_further_up(program, each) or _is_dispatched(program, each) for each in contexts)
+    return all(_is_decided_above(program, each) for each in contexts)
+
+
+def _is_decided_above(program: Program, context: Context) -> bool:
+    outer, depth = _outermost(context)
+    is_switched_off = depth >= CALLER_DEPTH and _has_grad_off_further_up(program, outer.frame.code)
+    return is_switched_off or _is_dispatched(program, context, outer)
 
 
 def _outermost(context: Context) -> tuple[Context, int]:
@@ -36,16 +42,14 @@ def _outermost(context: Context) -> tuple[Context, int]:
     return outer, depth + 1 + further
 
 
-def _has_grad_off_further_up(program: Program, context: Context) -> bool:
+def _has_grad_off_further_up(program: Program, outermost: Code) -> bool:
     """The search for callers stopped at its limit, so it goes on from there for the few sites that get this far."""
-    outer, depth = _outermost(context)
-    further = program.contexts(outer.frame.code, everywhere=True) if depth >= CALLER_DEPTH else []
+    further = program.contexts(outermost, everywhere=True)
     return any(each.frame.grad is not Grad.ON or each.may_have_grad_off for each in further)
 
 
-def _is_dispatched(program: Program, context: Context) -> bool:
+def _is_dispatched(program: Program, context: Context, outer: Context) -> bool:
     """The project calls it through a table or an attribute. One that sets eval mode sees to the modes itself."""
-    outer, _ = _outermost(context)
     code = outer.frame.code
     if code.is_top_level or code.is_handler or calls_eval(outer) or calls_eval(context):
         return False
