@@ -3,7 +3,7 @@ import pytest
 from libcst.metadata import MetadataWrapper, PositionProvider
 from marked import FIXTURES, label
 
-from torchlint.analysis.node_ranges import NodeRanges
+from torchlint.analysis.trees.node_ranges import NodeRanges
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=label)

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import libraries, syntax, traits
-from torchlint.analysis.outline import Definition, Outline
-from torchlint.analysis.parsing import Fragment
+from torchlint.analysis.trees.outline import Definition, Outline
+from torchlint.analysis.trees.parsing import Fragment, Unreadable
 from torchlint.project import nodes
 from torchlint.project.index import ClassIndex, FileIndex, FunctionIndex, Import, Index, bound_by
 from torchlint.project.lazy import cached_property
-from torchlint.source.errors import ParseError
 from torchlint.source.syntax import approximate_tree, python_tree
 from torchlint.tables import frameworks
 
@@ -47,10 +46,14 @@ class Procedure:
         """What it defines, calls, names and assigns."""
         if self.source is None or isinstance(self.source, Index):
             return self.source or self.file.index.top
-        text = syntax.unparse(self.source)
-        text = f"({text})" if type(self.source) is cst.Lambda else text
-        tree = python_tree(text) or approximate_tree(text)
-        node = tree.body[0] if tree else ast.Pass()
+        node = self.fragment.functions.get(self.source)
+        if node is None:
+            text = syntax.unparse(self.source)
+            text = f"({text})" if type(self.source) is cst.Lambda else text
+            tree = python_tree(text) or approximate_tree(text)
+            node = tree.body[0] if tree else ast.Pass()
+        elif isinstance(node, ast.Lambda):
+            node = ast.Expr(node)
         return FunctionIndex(self.file.index, node, None) if isinstance(node, nodes.FUNCTIONS) else Index(node)
 
     @cached_property
@@ -75,10 +78,9 @@ class Procedure:
 
     @cached_property
     def is_readable(self) -> bool:
-        """False for the rare valid function that libcst rejects, or that is too deep for it."""
         try:
             return self.node is not None
-        except (cst.ParserSyntaxError, cst.CSTValidationError, cst.CSTLogicError, SyntaxError, ValueError, ParseError):
+        except Unreadable:
             return False
 
     @cached_property

@@ -2,30 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import libcst as cst
 
-from torchlint.analysis.libcst_tuning import NODE_TYPES
+from torchlint.analysis.trees.bare import PLACED, code_fields, owner_of, place_of
+from torchlint.analysis.trees.libcst_tuning import NODE_TYPES
 
-_LAYOUT_FIELDS = frozenset(
-    {"lpar", "rpar", "lbracket", "rbracket", "lbrace", "rbrace", "comma", "semicolon", "dot", "equal", "colon"}
-    | {"header", "footer", "leading_lines", "lines_after_decorators", "first_colon", "second_colon"}
-)
 _EMPTY_MODULE = cst.Module([])
-
-
-@cache
-def _fields(kind: type[cst.CSTNode]) -> tuple[str, ...]:
-    names = (field.name for field in dataclasses.fields(kind))
-    return tuple(name for name in names if name not in _LAYOUT_FIELDS and "whitespace" not in name)
 
 
 def children(node: cst.CSTNode) -> list[cst.CSTNode]:
     found: list[cst.CSTNode] = []
-    for name in _fields(type(node)):
+    for name in code_fields(type(node)):
         value = getattr(node, name)
         kind = type(value)
         if kind in NODE_TYPES:
@@ -99,7 +88,7 @@ def last_name(node: cst.CSTNode) -> str:
 def same(left: cst.CSTNode, right: cst.CSTNode) -> bool:
     """Whether two expressions are equal but for layout."""
     return type(left) is type(right) and all(
-        _same_field(getattr(left, name), getattr(right, name)) for name in _fields(type(left))
+        _same_field(getattr(left, name), getattr(right, name)) for name in code_fields(type(left))
     )
 
 
@@ -112,7 +101,13 @@ def _same_field(left: object, right: object) -> bool:
 
 
 def unparse(node: cst.CSTNode) -> str:
-    return _EMPTY_MODULE.code_for_node(node)
+    """A name, attribute, call or subscript comes without the parentheses around it."""
+    if (place := place_of(node)) and (tree := owner_of(node)):
+        return tree.source(place)
+    for each in walk(node):
+        if tree := owner_of(each):
+            tree.lay_out()
+    return _EMPTY_MODULE.code_for_node(node.with_changes(lpar=(), rpar=()) if isinstance(node, PLACED) else node)
 
 
 def target_names(target: cst.CSTNode) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torchlint.analysis.call_graph import CallGraph
 from torchlint.analysis.definitions import File, Procedure
 from torchlint.analysis.recent_files import RECENT
 from torchlint.analysis.subject import Subject, Subjects
+from torchlint.analysis.trees.parsing import Unreadable
 from torchlint.findings.finding import Finding
 from torchlint.project.workspace import Project, Workspace
 from torchlint.rules import RULES
@@ -45,13 +47,11 @@ def check(
         raise ValueError("libcst parses this text, but it cannot be indexed")
     rules = [rule.module for rule in RULES.values() if hasattr(rule.module, "check")]
     subjects = Subjects(CallGraph(project, file, frozenset(no_grad_decorators)), shows_minor)
-    found = {
-        finding: None
-        for procedure, applicable in _work(file, rules, screened)
-        for subject in _with_inner_functions(subjects[procedure])
-        for rule in applicable
-        for finding in rule.check(subject)
-    }
+    found: dict[Finding, None] = {}
+    for procedure, applicable in _work(file, rules, screened):
+        with contextlib.suppress(Unreadable):  # A finding needs libcst's parser, which rejects a little valid code.
+            for subject in _with_inner_functions(subjects[procedure]):
+                found.update((finding, None) for rule in applicable for finding in rule.check(subject))
     subjects.release()
     return Checked(sorted(found, key=lambda finding: (finding.start, finding.code)), project)
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.parsing import TextRange
 from torchlint.analysis.subject import Subject
+from torchlint.analysis.trees.parsing import TextRange
 from torchlint.fixes.shared.declined import given, require
 from torchlint.fixes.shared.editor import Editor
 from torchlint.source.edits import Edit

@@ -9,8 +9,8 @@ from itertools import chain, count
 import libcst as cst
 
 from torchlint.analysis import syntax
-from torchlint.analysis.parsing import TextRange
 from torchlint.analysis.subject import Subject
+from torchlint.analysis.trees.parsing import TextRange
 from torchlint.findings.safety import Gap, Offsets
 from torchlint.project.index import Import, bound_by
 from torchlint.project.lazy import cached_property
@@ -29,6 +29,7 @@ class Editor:
         self.subject = subject
         self.procedure = subject.procedure
         self.text = subject.procedure.file.text
+        self.procedure.fragment.lay_out()
 
     def span(self, node: cst.CSTNode) -> TextRange:
         return self.procedure.fragment.span(node)

@@ -1,4 +1,4 @@
-"""Cuts a file into the fragments that libcst parses, each when it is needed. Most never are."""
+"""Cuts a file into the fragments that become libcst trees, each when it is needed. Most never are."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from torchlint.analysis.parsing import Fragment, Parser
+from torchlint.analysis.trees.parsing import Fragment, Parser
 from torchlint.project import nodes
 from torchlint.project.index import ClassIndex, FileIndex, FunctionIndex, Index
 
@@ -50,7 +50,8 @@ class Outline:
         node = definition.node
         assert isinstance(node, ast.stmt)
         if isinstance(definition, FunctionIndex):
-            return self.parser.statement(*self._without([], self._first_row(node), _last_row(node)))
+            text, rows = self._without([], self._first_row(node), _last_row(node))
+            return self.parser.statement(text, rows, node if self._index.is_exact else None)
         holes = [self._stub(member) for member in definition.members] + list(self._tables(definition.node.body))
         return self.parser.statement(*self._without(holes, node.lineno, _last_row(node)))
 

@@ -1,0 +1,1 @@
+"""The libcst trees that are walked and edited, each made when it is first needed."""
