@@ -9,6 +9,7 @@ from operator import attrgetter
 import libcst as cst
 
 from torchlint.analysis import syntax
+from torchlint.project.lazy import cached_property
 
 _SCOPES = (cst.FunctionDef, cst.Lambda, cst.ClassDef)
 _NAME = attrgetter("value")
@@ -25,8 +26,12 @@ class Step:
     successors: list[int] = field(default_factory=list)
     predecessors: list[int] = field(default_factory=list)
 
+    @cached_property
+    def changed(self) -> set[str]:
+        return self.deletes.union(map(_NAME, self.binds))
+
     def changes(self, name: str) -> bool:
-        return name in self.deletes or name in map(_NAME, self.binds)
+        return name in self.changed
 
 
 class ControlFlow:
@@ -58,9 +63,10 @@ class ControlFlow:
             step = self.steps[position]
             yield step
             if not is_barrier(step):
-                fresh = [each for each in neighbours(step) if each not in seen]
-                seen.update(fresh)
-                pending.extend(fresh)
+                for each in neighbours(step):
+                    if each not in seen:
+                        seen.add(each)
+                        pending.append(each)
 
     def _link(self, sources: Iterable[int], target: int) -> None:
         for source in dict.fromkeys(sources):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import libcst as cst
@@ -226,7 +226,6 @@ class Namespace:
         self._file = file
         self.declared: dict[str, Procedure | ClassDefinition | Import] = {}
         self.star_imports: list[Import] = []
-        self._words: dict[cst.CSTNode, set[str]] = {}
         definitions: dict[ast.AST, Definition] = {each.node: each for each in file.index.definitions}
         for node in nodes.statements(file.index.tree.body):
             if definition := definitions.get(node):
@@ -247,20 +246,23 @@ class Namespace:
         return Variable(self._file, name) if is_variable else None
 
     @cached_property
-    def _statements(self) -> list[cst.CSTNode]:
-        return list(syntax.statements(self._file.top.body))
+    def _naming(self) -> dict[str, list[tuple[cst.CSTNode, set[str] | None]]]:
+        """For each name, the statements that assign it, and the short ones that have it among these words."""
+        found: dict[str, list[tuple[cst.CSTNode, set[str] | None]]] = {}
+        for statement in syntax.statements(self._file.top.body):
+            assigned = {name for target in syntax.targets(statement) for name in syntax.target_names(target)}
+            for name in assigned if type(statement) in (cst.Assign, cst.AnnAssign) else ():
+                found.setdefault(name, []).append((statement, None))
+            if type(statement) in (cst.Expr, cst.Assign) or _is_parameter_walk(statement):
+                words = syntax.words(statement)
+                for name in words - assigned:
+                    found.setdefault(name, []).append((statement, words))
+        return found
 
-    def about(self, name: str, state_words: frozenset[str]) -> Iterator[cst.CSTNode]:
+    def about(self, name: str, state_words: frozenset[str]) -> list[cst.CSTNode]:
         """The statements that assign `name`, and the short ones that name it beside one of `state_words`."""
-        for statement in self._statements:
-            if any(name in syntax.target_names(target) for target in syntax.targets(statement)):
-                if type(statement) in (cst.Assign, cst.AnnAssign):
-                    yield statement
-            elif type(statement) in (cst.Expr, cst.Assign) or _is_parameter_walk(statement):
-                if statement not in self._words:
-                    self._words[statement] = syntax.words(statement)
-                if name in self._words[statement] and not state_words.isdisjoint(self._words[statement]):
-                    yield statement
+        found = self._naming.get(name, ())
+        return [statement for statement, words in found if words is None or not state_words.isdisjoint(words)]
 
 
 def _is_parameter_walk(statement: cst.CSTNode) -> bool:

@@ -31,6 +31,7 @@ class Lifetimes:
         self._binders = {name: step for step in self.flow.steps for name in step.binds}
         self.names = {name.value for name in self._binders}
         self._bindings: dict[tuple[Step, str], list[cst.Name | None]] = {}
+        self._reads: dict[cst.Name, list[cst.Name]] = {}
 
     def step_of(self, node: cst.CSTNode) -> Step | None:
         return next((self._steps[each] for each in (node, *self._subject.ancestors(node)) if each in self._steps), None)
@@ -62,7 +63,9 @@ class Lifetimes:
 
     def reads(self, binding: cst.Name) -> list[cst.Name]:
         if binding in self._binders:
-            return self.reads_after(self._binders[binding], binding.value)
+            if binding not in self._reads:
+                self._reads[binding] = self.reads_after(self._binders[binding], binding.value)
+            return [*self._reads[binding]]
         return [read for read, target in self.flow.comprehended.items() if target is binding]
 
     def reads_of(self, name: str) -> list[cst.Name]:

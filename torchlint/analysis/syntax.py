@@ -24,15 +24,21 @@ def children(node: cst.CSTNode) -> list[cst.CSTNode]:
     return found
 
 
-def walk(node: cst.CSTNode, skip: tuple[type, ...] = ()) -> Iterator[cst.CSTNode]:
+def walk(node: cst.CSTNode, skip: tuple[type, ...] = ()) -> list[cst.CSTNode]:
     """`node` and all below it, parents first, without entering nodes whose type is in `skip`."""
-    pending = [node]
+    found, pending = [node], children(node)[::-1]
     while pending:
-        current = pending.pop()
-        yield current
-        kind = type(current)
-        if kind is not cst.Name and (kind not in skip or current is node):
+        found.append(current := pending.pop())
+        # The commonest types are spelt out.
+        if type(current) is cst.Name or type(current) in skip:
+            continue
+        if type(current) is cst.Attribute:
+            pending += (current.attr, current.value)
+        elif type(current) is cst.Call:
+            pending += (*current.args[::-1], current.func)
+        else:
             pending += children(current)[::-1]
+    return found
 
 
 def parents(root: cst.CSTNode) -> dict[cst.CSTNode, cst.CSTNode]:

@@ -20,6 +20,7 @@ from torchlint.project.nodes import last_name, spelling
 N = TypeVar("N", bound=ast.AST)
 I = TypeVar("I", bound="Index | FileIndex")  # noqa: E741
 T = TypeVar("T")
+_DECLARATIONS = frozenset({*nodes.DEFINITIONS, ast.Import, ast.ImportFrom})
 _WORD = re.compile(r"\w+")
 
 
@@ -150,15 +151,16 @@ class Index:
     @cached_property
     def writes(self) -> list[Write]:
         """Its assignments. The targets of `for` and `with` are not among them."""
-        found = [
-            Write(single, node.value)
-            for node in self.nodes(ast.Assign)
-            for target in node.targets
-            for single in nodes.unpacked(target)
-        ]
-        found += [Write(node.target, node.value, node.op) for node in self.nodes(ast.AugAssign)]
-        found += [Write(node.target, node.value) for node in self.nodes(ast.AnnAssign) if node.value]
-        found += [Write(node.target, node.value) for node in self.nodes(ast.NamedExpr)]
+        found = []
+        for node in self.nodes(ast.Assign):
+            for target in node.targets:
+                if type(target) is ast.Name or type(target) is ast.Attribute:
+                    found.append(Write(target, node.value))
+                else:
+                    found += [Write(single, node.value) for single in nodes.unpacked(target)]
+        for other in self.nodes(ast.AugAssign, ast.AnnAssign, ast.NamedExpr):
+            if other.value:
+                found.append(Write(other.target, other.value, getattr(other, "op", None)))
         return found
 
     @cached_property
@@ -273,18 +275,18 @@ class FileIndex:
 
     @cached_property
     def _extents(self) -> list[tuple[FunctionIndex, int, int]]:
-        starts = [0, 0, *accumulate(len(row) + 1 for row in self.text.split("\n"))]
+        lengths = [0, *accumulate(map(len, self.text.split("\n")))]
         rows = ((each, nodes.first_row(each.node), getattr(each.node, "end_lineno", 0)) for each in self.functions)
-        return [(function, starts[first], starts[last + 1]) for function, first, last in rows]
+        return [(function, lengths[first - 1] + first - 1, lengths[last] + last) for function, first, last in rows]
 
     def functions_holding(self, *words: str) -> list[FunctionIndex]:
         """The functions to ask about `words`. Their text only ever rules one out, which spares walking it."""
         if words not in self._holding:
-            text = self.text
-            present = [word for word in words if word in text]
+            find = self.text.find
+            present = [word for word in words if word in self.text]
             extents = self._extents if present else ()
-            found = [each for each, start, end in extents if any(text.find(word, start, end) >= 0 for word in present)]
-            self._holding[words] = found
+            found = [each for each, start, end in extents for word in present if find(word, start, end) >= 0]
+            self._holding[words] = list(dict.fromkeys(found))
         return self._holding[words]
 
     def parts(self, *words: str) -> list[Index]:
@@ -314,10 +316,8 @@ class FileIndex:
         blocks = [self.tree.body]
         for block in blocks:
             for node in nodes.statements(block):
-                if isinstance(node, nodes.DEFINITIONS):
-                    blocks.append(node.body)
-                    found.append(node)
-                elif isinstance(node, ast.Import | ast.ImportFrom):
+                if type(node) in _DECLARATIONS:
+                    blocks.append(getattr(node, "body", []))
                     found.append(node)
         return found
 

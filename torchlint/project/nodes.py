@@ -17,6 +17,7 @@ _NOT_NODES = frozenset(
     {"id", "attr", "arg", "name", "asname", "module", "level", "kind", "conversion", "is_async", "simple", "rest"}
     | {"kwd_attrs", "str", "is_lazy"}
 )
+_COMMONEST = (ast.Name, ast.Attribute, ast.Call, ast.Constant)
 _LEAVES = (ast.Constant, ast.MatchSingleton, ast.Global, ast.Nonlocal)
 
 
@@ -42,13 +43,26 @@ _CHILD_FIELDS = _ChildFields()
 def by_type(roots: Iterable[ast.AST], stop_at: tuple[type[ast.AST], ...] = ()) -> dict[type[ast.AST], list[ast.AST]]:
     """`roots` and the nodes below them, without docstrings, annotations, and nodes of the types `stop_at`."""
     found: dict[type[ast.AST], list[ast.AST]] = {}
-    names: list[ast.AST] = found.setdefault(ast.Name, [])
+    names, attributes, calls, constants = (found.setdefault(kind, []) for kind in _COMMONEST)
     pending = list(roots)
     add = pending.append
     for node in pending:
-        # Linting spends much of its time in this loop, so the commonest types come first.
+        # Linting spends much of its time in this loop, so the commonest types are spelt out.
         if type(node) is ast.Name:
             names.append(node)
+            continue
+        if type(node) is ast.Attribute:
+            attributes.append(node)
+            add(node.value)
+            continue
+        if type(node) is ast.Constant:
+            constants.append(node)
+            continue
+        if type(node) is ast.Call:
+            calls.append(node)
+            add(node.func)
+            pending += node.args
+            pending += node.keywords
             continue
         kind = type(node)
         if node is None or kind in stop_at or (type(node) is ast.Expr and type(node.value) is ast.Constant):
@@ -130,16 +144,18 @@ def end_of(node: ast.expr | ast.stmt) -> tuple[int, int]:
     return node.end_lineno or 0, node.end_col_offset or 0
 
 
-def statements(block: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
+def statements(block: Iterable[ast.stmt]) -> list[ast.stmt]:
     """The statements of a block and of the blocks inside it, in order, without those inside definitions."""
+    found: list[ast.stmt] = []
     pending: list[ast.AST] = [*block]
     pending.reverse()
     while pending:
         node = pending.pop()
         if isinstance(node, ast.stmt):
-            yield node
+            found.append(node)
         for field in _BLOCKS.get(type(node), ()):
             pending += getattr(node, field)[::-1]
+    return found
 
 
 def unpacked(target: ast.expr) -> Iterator[ast.expr]:

@@ -109,15 +109,18 @@ def _carries(context: Context, is_lenient: bool = False) -> Iterator[Carry]:
     frame = context.frame
     loops = [*frame.loops, *(loop for loop in context.trace.loops if loop.frame is frame)]
     for loop in loops:
-        for slot, state in loop.carried.items():
-            read = _first_read(frame, slot, state) if state.next else None
-            if read is None or (loop.node is None and not is_lenient and not _repeats(context)):
+        if loop.node is None and not is_lenient and not _repeats(context):
+            continue
+        backwards, may_recur = _backwards_each_time(context, loop), is_lenient and loop.node is None
+        for slot, state in loop.carried.items() if backwards or may_recur else ():
+            if not state.next or not isinstance(state.head, Data) or (type(slot[0]) is Frame and slot[0] is not frame):
                 continue
-            if _is_renewed_first(frame.values[read], loop, state):
+            if not (may_recur and _is_recurrent(state)) and not _spans(backwards, loop, state, is_lenient):
                 continue
-            may_span = is_lenient and loop.node is None and _is_recurrent(state)
-            spans = may_span or _spans_backward(context, loop, state, is_lenient)
-            if spans and not _has_reset_method(context, loop, slot) and not is_restarted_inside(context, loop, slot):
+            read = _first_read(frame, slot[1], state.head)
+            if read is None or _is_renewed_first(frame.values[read], loop, state):
+                continue
+            if not _has_reset_method(context, loop, slot) and not is_restarted_inside(context, loop, slot):
                 yield Carry(context, loop, slot, state, read)
 
 
@@ -155,17 +158,12 @@ def _repeats(context: Context) -> bool:
     return context.frame is context.trace.root and not context.frame.procedure.is_top_level
 
 
-def _first_read(frame: Frame, slot: Slot, state: Carried) -> cst.BaseExpression | None:
+def _first_read(frame: Frame, name: str, head: Value) -> cst.BaseExpression | None:
     """Where the function takes the state from the previous iteration into a computation."""
-    head = state.head
-    if not isinstance(head, Data) or (isinstance(slot[0], Frame) and slot[0] is not frame):
-        return None
     for node, value in frame.values.items():
-        if (
-            isinstance(node, cst.Name | cst.Attribute)
-            and syntax.last_name(node) == slot[1]
-            and _is_or_wraps(value, head)
-        ) and not _is_only_tested(frame, node):
+        if not (type(node) is cst.Name or type(node) is cst.Attribute) or syntax.last_name(node) != name:
+            continue
+        if _is_or_wraps(value, head) and not _is_only_tested(frame, node):
             return node
     return None
 
@@ -180,23 +178,26 @@ def _is_only_tested(frame: Frame, node: cst.CSTNode) -> bool:
     return any(type(each) is cst.Comparison and each.left is node for each in frame.values)
 
 
-def _spans_backward(context: Context, loop: Loop, state: Carried, is_lenient: bool) -> bool:
-    trace = context.trace
-    each_time = [
+def _backwards_each_time(context: Context, loop: Loop) -> list[Backward]:
+    return [
         backward
-        for backward in trace.during(Backward, loop.extent)
+        for backward in context.trace.during(Backward, loop.extent)
         if backward.loops[-1] is loop and len(backward.guards) <= len(loop.guards) and not backward.creates_graph
         if syntax.last_name(backward.node) != "grad"
     ]
+
+
+def _spans(each_time: list[Backward], loop: Loop, state: Carried, is_lenient: bool) -> bool:
     if not each_time or _is_cut_on_entry(state.head) or any(_is_reset(value, state, loop) for value in state.next):
         return False
-    reached = [backward for backward in each_time if state.head in _surely_upstream(backward.roots, is_lenient)]
+    if not any(state.head in _surely_upstream(backward.roots, is_lenient) for backward in each_time):
+        return False
     graph = [graphs.graph_of(value, loop.serial) for value in state.next]
     # An attack runs the next step's forward at the end of this one, from a fresh input.
     is_ahead = all(graph) and all(origin.serial > each_time[-1].serial for each in graph for origin in each.origins)
     if is_ahead and not _is_recurrent(state):
         return False
-    return bool(reached) and (all(graph) or _is_unpacked_output(state, is_lenient))
+    return all(graph) or _is_unpacked_output(state, is_lenient)
 
 
 def _surely_upstream(roots: list[Value], is_lenient: bool) -> set[Value]:

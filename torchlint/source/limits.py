@@ -34,10 +34,14 @@ def check_limits(text: str) -> None:
     if text.count("elif") >= MAX_BRANCHES:
         _check_branches(text)
     rows = last_rows(text)
-    starts = [0, *accumulate(len(row) + 1 for row in text.split("\n"))]
-    ends = [starts[row] for row in rows] if rows else [len(text)]
-    for start, end in zip([0, *ends], ends, strict=False):
-        if (rows is None or end - start > 2 * MAX_BRACKETS) and _may_be_too_deep(text[start:end]):
+    if rows is None:
+        long_lines = [(0, len(text))]
+    else:
+        lengths = [0, *accumulate(map(len, text.split("\n")))]
+        ends = [lengths[row] + row for row in rows]
+        long_lines = [(start, end) for start, end in zip([0, *ends], ends, strict=False) if end - start > 2 * MAX_BRACKETS]
+    for start, end in long_lines:
+        if _may_be_too_deep(text[start:end]):
             _check_expressions(text, start, end)
 
 

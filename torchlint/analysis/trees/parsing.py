@@ -25,6 +25,8 @@ from torchlint.source.limits import check_limits
 from torchlint.source.syntax import python_tree
 
 _HEADING = "if 1:\n"
+# So few characters cannot nest too deeply to walk.
+_ALWAYS_SHALLOW = 2_000
 # Valid Python that libcst rejects or prints differently, and the same meaning in a form that it takes.
 _QUIRKS = (
     (re.compile(r"^[ \t\f]*\f", re.MULTILINE), ""),
@@ -75,10 +77,8 @@ class Tree:
     """A text's libcst tree, which starts bare where it can. Without `written`, Python parses the text first."""
 
     def __init__(self, text: str, written: Written | None = None) -> None:
-        try:
-            check_limits(text)
-        except ParseError as error:
-            raise Unreadable from error
+        if len(text) > _ALWAYS_SHALLOW:
+            _check_depth(text)
         self._unparsed: str | None = text
         self._rows, self._skipped = written[1:] if written else (text.split("\n"), 0)
         builder = Statements(self._rows, weakref.ref(self))
@@ -152,7 +152,15 @@ def _realign(column: int, printed: str, written: str) -> int:
     return at
 
 
+def _check_depth(text: str) -> None:
+    try:
+        check_limits(text)
+    except ParseError as error:
+        raise Unreadable from error
+
+
 def _parse(text: str) -> cst.Module:
+    _check_depth(text)
     if "\f" in text:
         text = _QUIRKS[0][0].sub("", text)
     try:

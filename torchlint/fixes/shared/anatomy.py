@@ -18,6 +18,7 @@ _HOLDERS = frozenset(
     {"Sequential", "ModuleList", "ModuleDict", "TransformerEncoder", "TransformerDecoder", "weight_norm"}
     | {"OrderedDict", "deepcopy", "dict", "list", "reversed", "tuple"}
 )
+_BINDING = (cst.Assign, cst.AugAssign, cst.AnnAssign, cst.For, cst.With)
 _ADDING = frozenset({"append", "extend", "insert", "add_module"})
 # Calls of these never run a module that they are given.
 _INSPECTING = frozenset({"float", "int", "isinstance", "len", "max", "min", "print", "range", "str"})
@@ -178,18 +179,20 @@ def _is_built(value: Value) -> bool:
 def _put_in(procedure: Procedure, name: str) -> list[cst.CSTNode]:
     """What a function assigns to a variable or an attribute, or adds to it."""
     found: list[cst.CSTNode] = []
+    adders = {f"{name}.{method}" for method in _ADDING}
     for each in syntax.walk(procedure.node) if procedure.index.has(name.rpartition(".")[2]) else ():
-        targets = syntax.targets(each)
-        if any(name in (variables.root(target), *variables.bound(each)) for target in targets):
-            found.append(getattr(each, "value", each))
-        elif type(each) is cst.Call and syntax.dotted(each.func) in {f"{name}.{method}" for method in _ADDING}:
-            found += [argument.value for argument in each.args[-1:]]
+        if type(each) is cst.Call:
+            found += [argument.value for argument in each.args[-1:] if syntax.dotted(each.func) in adders]
+        elif isinstance(each, _BINDING) and (targets := syntax.targets(each)):
+            if name in map(variables.root, targets) or name in variables.bound(each):
+                found.append(getattr(each, "value", each))
     return found
 
 
 def _run_attributes(method: Procedure) -> set[str]:
     """The attributes of `self` that a method calls, loops over, or hands to something that may call them."""
     used: list[cst.CSTNode] = []
+    called = _called_variables(method)
     for node in syntax.walk(method.node):
         if type(node) is cst.Call and syntax.last_name(node) not in _INSPECTING:
             is_operation = evaluation.is_tensor_operation(syntax.last_name(node))
@@ -201,11 +204,11 @@ def _run_attributes(method: Procedure) -> set[str]:
                 used += [argument.value for argument in node.args]
         elif isinstance(node, cst.For | cst.CompFor):
             used.append(node.iter)
-        elif type(node) is cst.Assign and not variables.bound(node).isdisjoint(_called_variables(method)):
+        elif type(node) is cst.Assign and not variables.bound(node).isdisjoint(called):
             used += syntax.walk(node.value)
     roots = (variables.root(each) or "" for each in used)
     found = {name.split(".")[1] for name in roots if name.startswith("self.")}
-    return found | ({"*"} if "getattr" in _called_variables(method) else set())
+    return found | ({"*"} if "getattr" in called else set())
 
 
 def _called_variables(method: Procedure) -> set[str]:

@@ -112,15 +112,18 @@ def _repetitions(context: Context, is_lenient: bool = False) -> Iterator[Repetit
         loops = tuple(loop for loop in outlived if loop.frame is context.frame and loop.node is not None)
         if not loops or store.grad is Grad.OFF or _is_tensor_table(store, loops):
             continue
-        downstream = downstream_of(graphs.leaves(store.stored))
         # A loop with its own backward is the training loop, unless that backward runs only now and then.
         loops = tuple(loop for loop in loops if not _steps_each_time(context, store, loop))
         if not loops or _are_few(loops, is_lenient):
             continue
+        passes = context.trace.during(Forward, loops[0].extent)
+        if not passes:
+            continue
+        downstream = downstream_of(graphs.leaves(store.stored))
         sources = graphs.upstream([store.stored], graphs.keeps_graph_since(loops[0].serial))
         forwards = [
             forward
-            for forward in context.trace.during(Forward, loops[0].extent)
+            for forward in passes
             if forward.outer is None or forward.outer.serial < loops[0].serial
             if _feeds(context, forward, sources) and not _has_no_layers(context, forward)
             if (_is_model(forward, downstream) or (is_lenient and _is_given(forward)))
@@ -193,12 +196,9 @@ def _is_tensor_table(store: Store, loops: tuple[Loop, ...]) -> bool:
 
 def _steps_each_time(context: Context, store: Store, loop: Loop) -> bool:
     backwards = [each for each in context.trace.during(Backward, loop.extent) if not each.creates_graph]
-    reached = downstream_of(graphs.leaves(store.stored)).backwards
-    is_innermost = loop is store.loops[-1]
-    return any(
-        not (is_innermost and backward in reached and len(backward.guards) > len(store.guards))
-        for backward in backwards
-    )
+    if loop is not store.loops[-1] or any(len(each.guards) <= len(store.guards) for each in backwards):
+        return bool(backwards)
+    return bool(backwards) and not set(backwards) <= set(downstream_of(graphs.leaves(store.stored)).backwards)
 
 
 def _feeds(context: Context, forward: Forward, sources: set[Value]) -> bool:
