@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torchlint.lint.containment import InternalError, collect_seldom, contained
+from torchlint.lint.containment import InternalError, contained
 from torchlint.lint.one_document import lint
+from torchlint.lint.tenure import Tenure
 from torchlint.project.config import ConfigError, Configs, Overrides
 from torchlint.project.workspace import Workspace, index_of
 from torchlint.report.text import printable
@@ -23,9 +24,8 @@ _NOT_CHECKED = "TL000"
 
 
 @functools.cache
-def _shared(overrides: Overrides) -> tuple[Configs, Workspace]:
-    collect_seldom()
-    return Configs(overrides), Workspace()
+def _shared(overrides: Overrides) -> tuple[Configs, Workspace, Tenure]:
+    return Configs(overrides), Workspace(), Tenure()
 
 
 class Plugin:
@@ -47,10 +47,10 @@ class Plugin:
 
     def run(self) -> Iterator[tuple[int, int, str, type[Plugin]]]:
         """Never raises, since flake8 would then drop the findings of every file."""
-        configs, workspace = _shared(self._overrides)
+        configs, workspace, tenure = _shared(self._overrides)
         try:
             settings = configs.settings(self._path)
-            with contained(self._path):
+            with tenure.granted(), contained(self._path):
                 script = Script(unsaved("".join(self._lines)), is_valid=True)
                 index_of(script.text, self._tree if script.text else None)
                 # flake8 applies `noqa` itself, or not under `--disable-noqa`.

@@ -36,14 +36,6 @@ def gc_paused() -> Iterator[None]:
             gc.enable()
 
 
-def collect_seldom() -> None:
-    """For a host's process, where the collector has to stay on. Full collections would rescan our trees all day.
-
-    Young ones stay frequent, since the host's garbage is cheapest to free while it is still in the CPU's cache.
-    """
-    gc.set_threshold(max(gc.get_threshold()[0], 2_000), 30, 50)
-
-
 @contextmanager
 def contained(path: Path | None) -> Iterator[None]:
     """Turn any crash into an `InternalError`, and pause gc."""

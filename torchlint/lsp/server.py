@@ -12,7 +12,8 @@ from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
 from torchlint import __version__
-from torchlint.lint.containment import collect_seldom, contained
+from torchlint.lint.containment import contained
+from torchlint.lint.tenure import Tenure
 from torchlint.lsp.buffer import FIX_ALL, Buffer
 from torchlint.project.config import ConfigError, Configs, Overrides
 from torchlint.project.discovery import is_excluded
@@ -29,6 +30,7 @@ class Server(LanguageServer):
         super().__init__("torchlint", __version__, text_document_sync_kind=types.TextDocumentSyncKind.Full)
         self._overrides = overrides
         self._files = Workspace()
+        self._tenure = Tenure()
         self._buffers: dict[str, Buffer] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._last_complaint = ""
@@ -66,7 +68,7 @@ class Server(LanguageServer):
             settings = configs.settings(path)
             if path is None or not (path.suffix == ".ipynb" or is_excluded(path, configs)):
                 self._files.refresh()
-                with contained(path):
+                with self._tenure.granted(), contained(path):
                     buffer = Buffer(uri, document.source, path, settings, self._files, self.workspace.position_encoding)
                     diagnostics = buffer.diagnostics()
                 self._buffers[uri] = buffer
@@ -91,7 +93,6 @@ def _is_wanted(kind: str, kinds: Sequence[str] | None) -> bool:
 
 
 def create_server(overrides: Overrides) -> Server:
-    collect_seldom()
     server = Server(overrides)
 
     @server.feature(types.TEXT_DOCUMENT_DID_OPEN)

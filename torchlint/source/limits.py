@@ -39,7 +39,9 @@ def check_limits(text: str) -> None:
     else:
         lengths = [0, *accumulate(map(len, text.split("\n")))]
         ends = [lengths[row] + row for row in rows]
-        long_lines = [(start, end) for start, end in zip([0, *ends], ends, strict=False) if end - start > 2 * MAX_BRACKETS]
+        long_lines = [
+            (start, end) for start, end in zip([0, *ends], ends, strict=False) if end - start > 2 * MAX_BRACKETS
+        ]
     for start, end in long_lines:
         if _may_be_too_deep(text[start:end]):
             _check_expressions(text, start, end)

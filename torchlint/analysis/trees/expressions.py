@@ -13,14 +13,37 @@ from torchlint.analysis.trees.bare import maker, placed_maker
 from torchlint.source.lexing import TOKEN
 
 OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "Add", ast.Sub: "Subtract", ast.Mult: "Multiply", ast.Div: "Divide", ast.FloorDiv: "FloorDivide",
-    ast.Mod: "Modulo", ast.Pow: "Power", ast.MatMult: "MatrixMultiply", ast.BitAnd: "BitAnd", ast.BitOr: "BitOr",
-    ast.BitXor: "BitXor", ast.LShift: "LeftShift", ast.RShift: "RightShift",
+    ast.Add: "Add",
+    ast.Sub: "Subtract",
+    ast.Mult: "Multiply",
+    ast.Div: "Divide",
+    ast.FloorDiv: "FloorDivide",
+    ast.Mod: "Modulo",
+    ast.Pow: "Power",
+    ast.MatMult: "MatrixMultiply",
+    ast.BitAnd: "BitAnd",
+    ast.BitOr: "BitOr",
+    ast.BitXor: "BitXor",
+    ast.LShift: "LeftShift",
+    ast.RShift: "RightShift",
 }
 _OTHER_OPERATORS: dict[type[ast.AST], str] = {
-    ast.And: "And", ast.Or: "Or", ast.Not: "Not", ast.Invert: "BitInvert", ast.UAdd: "Plus", ast.USub: "Minus",
-    ast.Eq: "Equal", ast.NotEq: "NotEqual", ast.Is: "Is", ast.IsNot: "IsNot", ast.In: "In", ast.NotIn: "NotIn",
-    ast.Lt: "LessThan", ast.LtE: "LessThanEqual", ast.Gt: "GreaterThan", ast.GtE: "GreaterThanEqual",
+    ast.And: "And",
+    ast.Or: "Or",
+    ast.Not: "Not",
+    ast.Invert: "BitInvert",
+    ast.UAdd: "Plus",
+    ast.USub: "Minus",
+    ast.Eq: "Equal",
+    ast.NotEq: "NotEqual",
+    ast.Is: "Is",
+    ast.IsNot: "IsNot",
+    ast.In: "In",
+    ast.NotIn: "NotIn",
+    ast.Lt: "LessThan",
+    ast.LtE: "LessThanEqual",
+    ast.Gt: "GreaterThan",
+    ast.GtE: "GreaterThanEqual",
 }
 _OPERATOR = {kind: getattr(cst, name)() for kind, name in (OPERATORS | _OTHER_OPERATORS).items()}
 ASYNC = cst.Asynchronous()
