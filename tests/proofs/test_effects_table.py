@@ -97,6 +97,13 @@ def faults(name, kind, arguments, result, changed):
         yield "keeps a graph"
     if has_graph and name in torch_api.FIRST_OPERAND_ONLY and not operands[0].requires_grad:
         yield "takes a later operand's graph"
+    is_floating = is_one and (result.is_floating_point() or result.is_complex())
+    has_floating_input = isinstance(arguments[0], torch.Tensor) and arguments[0].is_floating_point()
+    stays_floating = kind in effects.KEEP_FLOATING and has_floating_input and name not in effects.CASTS | {"to"}
+    if is_one and not is_floating and (stays_floating or (name in effects.FLOATING and not is_shared)):
+        yield "gives whole numbers"
+    if is_floating and name in effects.WHOLE | torch_api.DISCRETE:
+        yield "gives floating numbers"
     is_indexed = is_pair and len(results) == 2 and not result[1].requires_grad
     has_shape = {
         Returns.ALIASES: isinstance(result, tuple | list),
@@ -160,7 +167,14 @@ def test_the_check_notices_a_wrong_row():
 def test_the_names_of_python_and_torch_exist():
     listed = {*effects._EFFECTS, *effects._ALIASES, *effects.SCALAR_NAMES, *effects.SCALAR_FUNCTIONS}
     missing = set()
-    for name in listed | effects.TRANSPARENT | effects.PLAIN_BASES | effects.UNIFORM:
+    for name in (
+        listed
+        | effects.FLOATING_TYPES
+        | effects.WHOLE_TYPES
+        | effects.TRANSPARENT
+        | effects.PLAIN_BASES
+        | effects.UNIFORM
+    ):
         if name.partition(".")[0] in {"torch", *sys.stdlib_module_names} - {"imp"}:
             try:
                 pkgutil.resolve_name(name)

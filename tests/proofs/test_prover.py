@@ -72,6 +72,15 @@ PROVABLE = {
             rows = net(x).t()[None]
             print(F.max_pool1d(rows, rows.size(2)).view(-1).item())
     """,
+    "text that is only printed": """
+        def report(line):
+            print("> " + line)
+        for x, y in data:  # grad off
+            loss = F.mse_loss(net(x), y)
+            message = "loss: %s" % loss
+            report(f"{message} {loss!r} " + str([loss]))
+            print(float("{:.3f}".format(loss)), len(f"{loss:.3f}"), int("%d" % loss))
+    """,
     "a meter": """
         class Meter:
             total = 0

@@ -16,7 +16,7 @@ FIRST = "if {}:\n    rows = piece\nelse:\n    rows = torch.cat((rows, piece), di
 SAFE = {
     "empty seed": (growing(GROW), "rows = [torch.zeros(0, 3)]\n", "rows.append(torch.randn(2, 3))"),
     "seed with rows": (growing(GROW, "rows = torch.ones(1, 3)"),),
-    "seed that promotes integers": (growing("rows = torch.cat([rows, torch.arange(n)])", "rows = torch.tensor([])"),),
+    "seed that promotes integers": (growing("rows = torch.cat([rows, torch.randperm(n)])", "rows = torch.tensor([])"),),
     "legacy seed": (growing(f"rows = torch.cat([rows, {PIECE}], 1)", "rows = torch.Tensor()"),),
     "no iterations": (growing(GROW, count=0),),
     "no iterations along a second dimension": (

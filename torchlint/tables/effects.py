@@ -43,7 +43,8 @@ _BY_PREFIX = {
         builtins.print builtins.open builtins.input builtins.exit builtins.quit logging loguru warnings pprint traceback
         termcolor colorama matplotlib seaborn plotly tensorboardX tensorboard_logger visdom wandb comet_ml mlflow
         neptune prettytable tabulate torch.utils.tensorboard torch.save torchvision.utils.save_image pickle.dump
-        json.dump numpy.save numpy.savez numpy.savez_compressed numpy.savetxt tqdm.tqdm.write gc.collect
+        json.dump numpy.save numpy.savez numpy.savez_compressed numpy.savetxt pandas.to_pickle
+        tqdm.tqdm.write gc.collect
         torch.distributed.barrier torch.distributed.init_process_group torch.distributed.destroy_process_group
     """,
     Effects.MAKES: """
@@ -117,9 +118,12 @@ _ALIASES = {
 UNIFORM = _set("torch.optim torch.optim.lr_scheduler torchvision.models torchvision.datasets torchvision.transforms")
 SCALAR_NAMES = frozenset(
     {"math.pi", "math.e", "math.inf", "math.nan", "numpy.pi", "numpy.inf", "numpy.nan", "numpy.newaxis", "os.sep"}
-    | {f"torch.{name}" for name in _set("pi inf nan float double half bfloat16 float16 float32 float64 bool uint8")}
-    | {f"torch.{name}" for name in _set("int long int8 int16 int32 int64 complex64 channels_last")}
+    | {f"torch.{name}" for name in _set("pi inf nan channels_last")}
 )
+FLOATING_TYPES = frozenset(
+    f"torch.{name}" for name in _set("float double half bfloat16 float16 float32 float64 complex64")
+)
+WHOLE_TYPES = frozenset(f"torch.{name}" for name in _set("bool uint8 int long int8 int16 int32 int64"))
 SETTINGS = _set("os.environ sys.argv sys.path matplotlib.rcParams matplotlib.pyplot.rcParams")
 # Given something out of sight, these call it or draw from it. Other packages take it for data.
 CALLS_WHAT_IT_HOLDS = (
@@ -189,8 +193,18 @@ READ_BY_LAYERS = _set("""
 ALWAYS_IN_OUTPUT = _set("logits last_hidden_state data")
 # Their models are made of whatever has been registered with them, or patched into them.
 MODEL_PACKAGES = ("transformers.", "timm.", "torchvision.", "torch_geometric.", "einops.")
-# What these save keeps its `requires_grad`.
-PICKLING = _set("torch.save pickle.dump pickle.dumps")
+TO_TEXT = frozenset(f"builtins.{name}" for name in _set("ascii format repr str"))
+# These print, log or plot. Whatever else reads a tensor may save it, or hand back its text.
+_SHOWING = (
+    *("builtins.print", "pprint.pprint", "tqdm.tqdm.write", "termcolor.cprint", "warnings.warn", "wandb.log"),
+    *("sys.stdout.write", "sys.stderr.write", "torchvision.utils.save_image", "matplotlib.", "seaborn."),
+)
+_LOGGING = _set("critical debug error exception info log success warn warning")
+SHOWING_METHODS = _LOGGING | _set("""
+    add_histogram add_image add_images add_scalar add_scalars add_text log_metric log_metrics log_value set_description
+    set_postfix set_postfix_str write
+""")
+CAPTURES_TEXT = _set("io.StringIO contextlib.redirect_stdout logging.handlers")
 # Methods of loggers that run the model that they are given.
 RUNS_MODELS = _set("add_graph log_graph")
 # What a package calls on an object that it takes for a file.
@@ -257,6 +271,15 @@ _RESULTS = {
     Returns.DATA: _set("numpy tolist"),
 }
 OPERATIONS = {name: result for result, names in _RESULTS.items() for name in names}
+# What their results hold, unless they are given a `dtype`.
+FLOATING = _set("""
+    DoubleTensor FloatTensor HalfTensor Tensor bfloat16 double empty eye float half linspace ones rand randn zeros
+""")
+WHOLE = _set("BoolTensor ByteTensor IntTensor LongTensor one_hot randint randperm")
+# Operations of these kinds give floating values if their first operand has them.
+KEEP_FLOATING = (Returns.NEW, Returns.ALIAS, Returns.WITH_INDICES, Returns.NEW_OR_WITH_INDICES)
+FLOATING_LAYERS = ("Linear", "Conv", "Embedding", "BatchNorm", "LayerNorm", "Softmax", "LogSoftmax", "Sigmoid")
+CASTS = _set("bfloat16 double float half type type_as")
 SCALAR_ATTRIBUTES = torch_api.METADATA_ATTRIBUTES | _set("is_sparse nbytes itemsize")
 # What else a tensor has. These may do anything.
 OTHER_TENSOR_MEMBERS = _set("""
@@ -304,6 +327,9 @@ UNPICKLED_METHODS = ARRAY_METHODS | _set("""
     std strip sum tolist values
 """)
 DATA_METHODS = frozenset({*dir(str), *dir(list), *dir(dict), *dir(set), *OPERATIONS, "astype"})
+
+# Methods of tables and arrays that neither save the objects in them nor make text of them.
+PLAIN_ACCESS = (DATA_METHODS - {"astype", "format"}) | {"__call__"}
 
 # Tensors have methods of these names, and so do containers, which keep the argument.
 KEEPING_METHODS = _set("add subtract")
@@ -365,6 +391,11 @@ SAVES_FOR_BACKWARD = _LOSS_FUNCTIONS | _LOSS_LAYERS | _set("smooth_l1_loss huber
 
 def canonical(name: str) -> str:
     return _ALIASES.get(name, name)
+
+
+def only_shows(name: str) -> bool:
+    is_log = name.startswith(("logging.", "loguru.")) and name.rpartition(".")[2] in _LOGGING
+    return is_log or name.startswith(_SHOWING)
 
 
 @cache

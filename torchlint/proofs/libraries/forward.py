@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from torchlint.proofs.libraries import modules, tensors
+from torchlint.proofs.libraries import dtypes, modules, tensors
 from torchlint.proofs.python import calls, iteration, unknown
 from torchlint.proofs.state.objects import (
     NONE,
@@ -21,6 +21,7 @@ from torchlint.proofs.state.objects import (
     Iterator,
     Key,
     Layer,
+    Numbers,
     Object,
     Scalar,
     Tensor,
@@ -90,7 +91,8 @@ def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:
         tensors.write(visit, only(given, Tensor), NOTHING)
     is_weightless = layer.name.startswith("torch.nn.") and effects.is_weightless(short)
     operands = given | (held - parts) | (NOTHING if is_weightless else tensors.parameters(visit))
-    result = tensors.derive(visit, operands, layer, name=short)
+    numbers = _numbers(visit, layer, given) if visit.obligation.minds_memory else None
+    result = tensors.derive(visit, operands, layer, name=short, numbers=numbers)
     if short in effects.ALIASING_LAYERS or is_in_place or modules.is_part(layer):
         passed = given if short == "Identity" else frozenset(each for each in given if not isinstance(each, Scalar))
         result = tensors.view(visit, passed) | (NOTHING if short == "Identity" else result)
@@ -105,6 +107,14 @@ def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:
         result |= tensors.derive(visit, operands | _run_inner_hooks(visit, layer, hooks, given | result), layer)
     is_getter = modules.is_part(layer) and given == only(given, Scalar)  # As `get_input_embeddings()`.
     return _shaped(visit, layer, arguments, result) | (layer.alone if is_getter else NOTHING)
+
+
+def _numbers(visit: Visit, layer: Layer, given: Value) -> Numbers | None:
+    """Indices, and the sizes in a packed sequence, are whole."""
+    short = modules.class_name(layer)
+    if not effects.is_leaf(layer.name) or ("Pool" in short and visit.load(layer, "return_indices")):
+        return None
+    return Numbers.FLOATING if short.startswith(effects.FLOATING_LAYERS) else dtypes.promoted(given)
 
 
 def _spread(visit: Visit, value: Value) -> Value:

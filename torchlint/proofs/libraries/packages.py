@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from torchlint.proofs.libraries import command_line, modules, special_functions, switches, tensors
+from torchlint.proofs.libraries import command_line, modules, special_functions, switches, tensors, text
 from torchlint.proofs.python import calls, classes, containers, iteration, names, unknown, wrappers
 from torchlint.proofs.state.objects import (
     DROPPED,
+    FLOATING_TYPE,
     KEPT,
     NONE,
     NOTHING,
+    OTHER_TYPE,
     ROUTINES,
     SCALAR,
     TRUE,
@@ -63,8 +65,12 @@ def _named(visit: Visit, name: str) -> Value:
         visit.gap("can reach tensors that it is not given")
     if name == "sys.modules" or name.partition(".")[0] == "__main__":
         return load_by_name(visit)
+    if name in effects.CAPTURES_TEXT:
+        text.capture(visit)
     if name in effects.SCALAR_NAMES:
         return SCALAR
+    if name in effects.FLOATING_TYPES or name in effects.WHOLE_TYPES:
+        return FLOATING_TYPE if name in effects.FLOATING_TYPES else OTHER_TYPE
     if name in effects.SETTINGS:
         return visit.heap.make(Data, name, None).alone
     if name.partition(".")[0] not in effects.PACKAGES or name.count(".") > effects.MAX_DEPTH:
@@ -93,6 +99,8 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
     if name in wrappers.KINDS:
         return wrappers.make(visit, name, arguments)
     given = arguments.everything
+    if name in effects.TO_TEXT:
+        return text.of(visit, given)
     if name in effects.SCALAR_FUNCTIONS:
         iteration.items(visit, given if name == "torch.Size" else NOTHING)
         return SCALAR
@@ -141,17 +149,14 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
         return unknown.run(visit, given)
     if found is not Effects.READS and only(given, Class, Instance, Layer):
         return unknown.run(visit, given)
+    is_shown = effects.only_shows(name) and not only(arguments.named("file"), Instance, Unknown)
+    text.write_out(visit, given, is_shown=is_shown)
     decorated = _read(visit, given)
     if found is Effects.READS and name != "builtins.print":
         notify(visit, only(given, *ROUTINES))
     is_plain = name == "numpy.load" and not may_be_true(arguments.get(2, "allow_pickle"))
     maker = UNPICKLED if found is Effects.UNPICKLES and not is_plain else "made"
     made = visit.heap.make(Data, maker, (visit.area, visit.is_edited), found is not Effects.READS, is_plain)
-    disk = visit.heap.make(Data, "disk", None)
-    if name in effects.PICKLING:
-        visit.write(disk, Key.GRAPH, tensors.graph_of(visit, given) & DROPPED)
-    if maker == UNPICKLED and (saved := visit.read(disk, Key.GRAPH)):  # It may no longer require grad.
-        visit.store(made, None, tensors.make(visit, saved, "loaded"))
     return made.alone | decorated
 
 
@@ -188,6 +193,8 @@ def notify(visit: Visit, added: Value) -> None:
     """A logger may call a filter or a handler that it was given at any earlier time."""
     listeners = visit.heap.make(Data, "listeners", None)
     visit.store(listeners, None, added)
+    if added:
+        text.capture(visit)
     if visit.is_edited and visit.load(listeners):
         visit.obligation.on_unknown(visit)
 
@@ -313,7 +320,8 @@ def write(visit: Visit, data: Data, value: Value) -> None:
 
 def attribute(visit: Visit, data: Data, name: str, is_called: bool) -> Value:
     if name in effects.SCALAR_ATTRIBUTES and not visit.read(data, name):
-        return SCALAR if data.copies or data.maker == UNPICKLED else SCALAR | data.alone | visit.read(data, Key.ANY)
+        scalar = OTHER_TYPE if name == "dtype" else SCALAR
+        return scalar if data.copies or data.maker == UNPICKLED else scalar | data.alone | visit.read(data, Key.ANY)
     if name == "__dict__":
         return data.alone
     if name in torch_api.AUTOGRAD_ATTRIBUTES:
@@ -335,6 +343,7 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
     given = arguments.everything
     if not data.keeps:
         notify(visit, only(given, *ROUTINES))
+        text.write_out(visit, given, is_shown=name in effects.SHOWING_METHODS)
         if name in effects.RUNS_MODELS:
             calls.call(
                 visit,
@@ -346,6 +355,8 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
         linted = visit.program.modules[visit.program.project.path]
         defined = only(visit.load(linted), Class)  # It may be an instance of any of them.
         return unknown.run(visit, data.alone | given | defined)
+    if data.maker.startswith(("pandas.", "array")) and name not in effects.PLAIN_ACCESS:  # As `to_pickle`.
+        text.write_out(visit, data.alone, is_shown=False)
     if name == "shuffle":
         call(visit, "random.shuffle", arguments)
     result = NOTHING

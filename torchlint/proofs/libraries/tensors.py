@@ -6,13 +6,14 @@ import ast
 from collections.abc import Hashable
 
 from torchlint.project.nodes import last_name
-from torchlint.proofs.libraries import packages
+from torchlint.proofs.libraries import dtypes, packages
 from torchlint.proofs.python import iteration, unknown
 from torchlint.proofs.state.objects import (
     DROPPED,
     KEPT,
     NONE,
     NOTHING,
+    OTHER_TYPE,
     SCALAR,
     UNKNOWN,
     UNPICKLED,
@@ -24,6 +25,7 @@ from torchlint.proofs.state.objects import (
     Iterator,
     Key,
     Layer,
+    Numbers,
     Object,
     Scalar,
     Tensor,
@@ -43,22 +45,33 @@ _PARAMETERS = "parameters"
 _AUTOGRAD_METHODS = frozenset({"backward", "register_hook", "register_post_accumulate_grad_hook", "retain_grad"})
 
 
-def make(visit: Visit, graph: Value, part: Hashable = None, *, saves: bool = False) -> Value:
+def make(
+    visit: Visit, graph: Value, part: Hashable = None, *, saves: bool = False, numbers: Numbers | None = None
+) -> Value:
     site = visit.obligation.tensor_site(visit, graph)
     if site is None:
-        tensor = visit.heap.make(Tensor, (visit.node, visit.mode, graph, part), saves)
+        numbers = numbers if visit.obligation.minds_memory else None
+        tensor = visit.heap.make(Tensor, (visit.node, visit.mode, graph, part), saves, numbers)
     else:
         tensor = visit.heap.make(Tensor, (site, graph))
     visit.write(tensor, Key.GRAPH, graph)
     return tensor.alone
 
 
-def derive(visit: Visit, operands: Value, part: Hashable = None, *, name: str = "", saves: bool = False) -> Value:
+def derive(
+    visit: Visit,
+    operands: Value,
+    part: Hashable = None,
+    *,
+    name: str = "",
+    saves: bool = False,
+    numbers: Numbers | None = None,
+) -> Value:
     """The result of an operation or layer that autograd records."""
     graph = visit.obligation.recorded(visit, graph_of(visit, operands))
     if name in effects.LAID_OUT_BY_GRAPH and graph >= DROPPED and not _pools_all(visit.node):
         visit.gap("takes another kernel without a graph, which lays out its result in another way")
-    return make(visit, graph, part, saves=saves or name in effects.SAVES_FOR_BACKWARD)
+    return make(visit, graph, part, saves=saves or name in effects.SAVES_FOR_BACKWARD, numbers=numbers)
 
 
 def _pools_all(call: ast.AST | None) -> bool:
@@ -131,7 +144,7 @@ def spent(visit: Visit, value: Value) -> Value:
     found = NOTHING
     for each in value - NONE:
         if isinstance(each, Tensor) and each.saves:
-            twin = visit.heap.make(Tensor, each.site, True, True)
+            twin = visit.heap.make(Tensor, each.site, True, each.numbers, True)
             twin.fields = each.fields
             each = twin
         found |= each.alone
@@ -147,8 +160,8 @@ def view(visit: Visit, bases: Value) -> Value:
     return bases if recorded <= graph else bases | make(visit, recorded, "view")
 
 
-def detached(visit: Visit, bases: Value, graph: Value = NOTHING) -> Value:
-    made = make(visit, graph, "detached")
+def detached(visit: Visit, bases: Value, graph: Value = NOTHING, numbers: Numbers | None = None) -> Value:
+    made = make(visit, graph, "detached", numbers=numbers)
     for each in made if visit.obligation.minds_memory else ():
         visit.heap.add(each, Key.BASES, frozenset(base for base in bases if not isinstance(base, (Scalar, Collection))))
     return made
@@ -199,11 +212,11 @@ def sharing_memory(visit: Visit, value: Value) -> list[Object]:
 def attribute(visit: Visit, tensors: Value, name: str, *, may_be_other: bool) -> Value:
     """`may_be_other` if the value may be something else too, to which a name that no table has would belong."""
     if name in effects.SCALAR_ATTRIBUTES:
-        return SCALAR
+        return OTHER_TYPE if name == "dtype" else SCALAR
     if name in effects.OPERATIONS and name not in ("real", "imag"):
         return visit.heap.make(TensorMethod, name, tensors).alone
     if name == "data":
-        return detached(visit, tensors)
+        return detached(visit, tensors, numbers=dtypes.common(tensors))
     if name in torch_api.VIEW_ATTRIBUTES or name in ("imag", "H", "mH"):
         return view(visit, tensors)
     assigned = NOTHING.union(*(visit.load(each, name) for each in tensors))
@@ -338,8 +351,10 @@ def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Val
         overwrite(visit, first if name == "numpy" else NOTHING, at_any_time=True)
         return visit.heap.make(Data, "array", (visit.area, visit.is_edited, NOTHING), True, name == "numpy").alone
     leaf = KEPT if may_be_true(arguments.named("requires_grad")) else NOTHING
+    has_indices = kind is Returns.NEW and may_give_indices(name, arguments.without_first())
+    numbers = None if has_indices else dtypes.of_result(visit, name, kind, arguments)
     if kind is Returns.NO_GRAPH:
-        return make(visit, leaf)
+        return make(visit, leaf, numbers=numbers)
     aliased = frozenset(
         each
         for each in (first if name in torch_api.FIRST_OPERAND_ONLY else given)
@@ -348,12 +363,13 @@ def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Val
     if kind is Returns.DETACHED:
         # Given a tensor, a legacy constructor returns it with its graph.
         passed = frozenset(each for each in aliased if isinstance(each, Tensor) and name in torch_api.LEGACY_FACTORIES)
-        return detached(visit, aliased, leaf) | view(visit, passed - first if name == "new" else passed)
+        return detached(visit, aliased, leaf, numbers) | view(visit, passed - first if name == "new" else passed)
     operands = first if name in torch_api.FIRST_OPERAND_ONLY else given
     operands |= requiring_grad(visit) if leaf else NOTHING
-    if kind is Returns.ALIAS and aliased == operands and name in torch_api.FIRST_OPERAND_ONLY:
+    is_cast = visit.obligation.minds_memory and dtypes.is_cast(name, arguments)
+    if kind is Returns.ALIAS and aliased == operands and name in torch_api.FIRST_OPERAND_ONLY and not is_cast:
         return view(visit, aliased)
-    result = derive(visit, operands, name=name, saves=name in ("mean", "sum") and all_save(given))
+    result = derive(visit, operands, name=name, saves=name in ("mean", "sum") and all_save(given), numbers=numbers)
     if kind is Returns.ALIAS:
         return view(visit, aliased) | result
     if kind is Returns.ALIASES:
@@ -361,11 +377,10 @@ def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Val
             "tuple", view(visit, aliased) if aliased == first else view(visit, aliased) | result
         ).alone
     if kind is Returns.NEW:
-        has_indices = may_give_indices(name, arguments.without_first())
         return result | nested(visit, result) if has_indices else result
     if kind is Returns.NEW_OR_SEVERAL:
         return result if name == "where" and len(arguments.positional) == 3 else result | nested(visit, result)
-    pair = visit.tuple_of(result, make(visit, NOTHING, "indices"), kind="record").alone
+    pair = visit.tuple_of(result, make(visit, NOTHING, "indices", numbers=Numbers.WHOLE), kind="record").alone
     dimension = arguments.get(1, "dim") | arguments.named("axis")
     if kind is Returns.WITH_INDICES or (dimension and all(isinstance(each, Scalar) for each in dimension)):
         return pair

@@ -21,7 +21,7 @@ class Obligation:
     minded_modes = EDITED | IMAGINED
     """Calls that differ only in the other bits of their mode share a summary."""
     minds_memory = False
-    """Whether it matters which tensors share memory, and which of them are overwritten."""
+    """Whether it matters which tensors share memory, which are overwritten, and what numbers they hold."""
 
     def __init__(self) -> None:
         self.edited: dict[Activation, None] = {}

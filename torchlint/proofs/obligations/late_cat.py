@@ -6,11 +6,11 @@ import ast
 from collections.abc import Hashable
 
 from torchlint.proofs import callers
-from torchlint.proofs.libraries import tensors
+from torchlint.proofs.libraries import dtypes, tensors
 from torchlint.proofs.obligations.base import Obligation
 from torchlint.proofs.python import names
 from torchlint.proofs.state.heap import is_marked
-from torchlint.proofs.state.objects import Key, Object, Scope, Tensor, Value
+from torchlint.proofs.state.objects import NOTHING, Key, Numbers, Object, Scope, Tensor, Value
 from torchlint.proofs.state.visit import CALLED_BACK, EDITED, IMAGINED, Activation, Unproved, Visit, WholeProgram
 
 
@@ -24,7 +24,7 @@ class LateCatObligation(Obligation):
         self._variables = variables
         self._scopes: set[Scope] = set()
         self._listed: dict[Object, str] = {}
-        self._seeds: set[Object] = set()
+        self._seeds = self._pieces = NOTHING
         self._written: set[Object] = set()
         self._depths: dict[object, int] = {}
 
@@ -51,6 +51,7 @@ class LateCatObligation(Obligation):
         if visit.handlers or visit.with_depth != self._depths[visit.activation]:
             visit.gap("is concatenated in a block that the `cat` would leave")
         self._list(visit, value, visit.describe("may be changed before the `cat` copies it"))
+        self._pieces |= value
         return value
 
     def _list(self, visit: Visit, pieces: Value, gap: str) -> None:
@@ -81,6 +82,9 @@ class LateCatObligation(Obligation):
                 raise Unproved(gap)
         if self._seeds & self._written:
             raise Unproved("a loop that never runs would leave a copy of the first piece, which is changed in place")
+        # Only whole numbers are rounded on their way to a wider dtype, and only twice if a floating piece follows.
+        if dtypes.common(self._pieces) is not Numbers.WHOLE and not dtypes.promoted(self._pieces | self._seeds):
+            raise Unproved("the pieces may mix whole and floating numbers, which one `cat` rounds in another way")
         for scope in self._scopes:
             for name in self._variables:
                 cells = (scope.fields.cells.get(key) for key in (name, Key.ALL))

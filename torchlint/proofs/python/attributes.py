@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchlint.proofs.libraries import command_line, modules, packages, tensors
+from torchlint.proofs.libraries import command_line, modules, packages, tensors, text
 from torchlint.proofs.python import calls, classes, containers, imports, names, unknown, wrappers
 from torchlint.proofs.state.objects import (
     NOTHING,
@@ -102,6 +102,7 @@ def _of_object(visit: Visit, holder: Object, name: str, is_called: bool) -> Valu
     if isinstance(holder, Imported):
         return packages.named(visit, f"{holder.name}.{name}")
     if isinstance(holder, Scalar):
+        text.forbid(visit, NOTHING if is_called else holder.alone)
         return visit.heap.make(BuiltinMethod, name, holder).alone if is_called else SCALAR
     if isinstance(holder, Data):
         return packages.attribute(visit, holder, name, is_called)
@@ -217,6 +218,8 @@ def store(visit: Visit, holders: Value, name: str | None, value: Value) -> None:
         elif isinstance(holder, Imported):
             if holder.name.startswith("torch") and any(not isinstance(each, (Scalar, Data)) for each in value):
                 visit.gap("changes torch")
+            if name in ("stdout", "stderr", "print"):
+                text.capture(visit)
             modules.extend_package(visit, f"{holder.name}.", value)
             unknown.escape(visit, value)
             replaced = visit.heap.make(Imported, f"{holder.name}.{name}")

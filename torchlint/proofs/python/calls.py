@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container
 
-from torchlint.proofs.libraries import command_line, forward, modules, packages, tensors
+from torchlint.proofs.libraries import command_line, forward, modules, packages, tensors, text
 from torchlint.proofs.python import attributes, classes, containers, functions, iteration, unknown, wrappers
 from torchlint.proofs.state.objects import (
     NOTHING,
@@ -27,7 +27,6 @@ from torchlint.proofs.state.objects import (
     Object,
     Scalar,
     Scope,
-    Selector,
     Tensor,
     TensorMethod,
     Value,
@@ -82,6 +81,8 @@ def _call_holder(visit: Visit, callee: Layer | Wrapper, arguments: Arguments) ->
 
 
 def _call(visit: Visit, callee: Object, arguments: Arguments) -> Value:
+    if visit.program.has_graph_text and not isinstance(callee, (Function, BoundMethod)) and not text.may_take(callee):
+        text.forbid(visit, arguments.everything)
     if isinstance(callee, TensorMethod):
         return tensors.call_method(visit, callee.tensors, callee.name, arguments)
     if isinstance(callee, BuiltinMethod):
@@ -116,11 +117,13 @@ def _call_builtin_method(visit: Visit, receiver: Object, name: str, arguments: A
     if isinstance(receiver, CommandLine):
         return command_line.call_method(visit, receiver, name, arguments)
     if isinstance(receiver, Scalar):
-        iteration.items(visit, arguments.everything if name == "join" else NOTHING)
-        if name.startswith("format"):
-            _format(visit, receiver, arguments.everything)
-        if name in ("format_map", "translate"):
-            containers.load_item(visit, arguments.everything, Selector(SCALAR))
+        if name == "format":
+            return _format(visit, receiver, arguments.everything)
+        text.forbid(visit, receiver.alone)
+        if name in ("format_map", "translate") or name.startswith("__"):
+            return unknown.run(visit, arguments.everything)
+        if name == "join":
+            text.forbid(visit, iteration.items(visit, arguments.everything))
         return visit.collection("list", SCALAR).alone if "split" in name else SCALAR
     if isinstance(receiver, Iterator):
         return iteration.items(visit, receiver.alone)
@@ -130,12 +133,12 @@ def _call_builtin_method(visit: Visit, receiver: Object, name: str, arguments: A
     return tensors.call_on_unknown(visit, arguments)
 
 
-def _format(visit: Visit, template: Scalar, given: Value) -> None:
+def _format(visit: Visit, template: Scalar, given: Value) -> Value:
     """A field such as `{0.weight}` reads from its argument."""
-    if only(given, Instance) and not isinstance(template, Constant):
-        attributes.find_any(visit, only(given, Instance))
-    elif _READING_FIELD.search(str(getattr(template, "value", ""))):
+    is_computed = not isinstance(template, Constant)
+    if (is_computed and only(given, Instance)) or _READING_FIELD.search(str(getattr(template, "value", ""))):
         unknown.run(visit, given)
+    return text.by_format(visit, template, given)
 
 
 def call_method(visit: Visit, receivers: Value, name: str, arguments: Arguments) -> Value:

@@ -9,6 +9,7 @@ from torchlint.project.nodes import spelling
 from torchlint.proofs.libraries import modules, packages
 from torchlint.proofs.python import calls, expressions, functions, names, statements, unknown
 from torchlint.proofs.state.objects import (
+    GRAPH_TEXT,
     NOTHING,
     SCALAR,
     UNKNOWN,
@@ -192,4 +193,5 @@ def _call_implicit(instance: Instance, visit: Visit) -> None:
     for name in member_names(visit, instance.cls):
         is_special = name.startswith("__") and name.endswith("__") and name not in effects.FOLLOWED_METHODS
         if is_special or name == "extra_repr":
-            calls.call_method(visit, instance.alone, name, Arguments.any_of(instance.alone | SCALAR))
+            result = calls.call_method(visit, instance.alone, name, Arguments.any_of(instance.alone | SCALAR))
+            visit.heap.add(instance, Key.ALL, result & GRAPH_TEXT)  # It is in the instance's own text.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict, deque
 from collections.abc import Sequence
 
-from torchlint.proofs.libraries import modules, packages, tensors
+from torchlint.proofs.libraries import modules, packages, tensors, text
 from torchlint.proofs.python import attributes, calls, classes, iteration, unknown
 from torchlint.proofs.state.objects import (
     NONE,
@@ -80,6 +80,7 @@ def _load_item(visit: Visit, holder: Object, index: Selector) -> Value:
     if isinstance(holder, Layer):
         return modules.item(visit, holder, index)
     if isinstance(holder, Scalar):
+        text.forbid(visit, holder.alone)
         return NOTHING if holder.alone == NONE else SCALAR
     if isinstance(holder, Unknown):
         return tensors.call_on_unknown(visit, Arguments()) if index.has_slices else unknown.run(visit, index.value)
@@ -95,6 +96,7 @@ def _load_item(visit: Visit, holder: Object, index: Selector) -> Value:
 
 
 def store_item(visit: Visit, holders: Value, index: Selector, value: Value) -> None:
+    text.forbid(visit, index.value | value)
     for holder in holders:
         if isinstance(holder, Collection):
             stored = iteration.items(visit, value) if index.is_slice else value

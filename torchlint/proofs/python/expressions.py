@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchlint.proofs.libraries import packages
+from torchlint.proofs.libraries import packages, text
 from torchlint.proofs.python import (
     attributes,
     calls,
@@ -93,6 +93,7 @@ def index_of(visit: Visit, node: ast.expr) -> Selector:
 def _subscript(visit: Visit, node: ast.Subscript) -> Value:
     holder, index = evaluate(visit, node.value), index_of(visit, node.slice)
     visit.node = node
+    text.forbid(visit, index.value)
     found = containers.load_item(visit, holder, index)
     return found if found or holder <= NONE else visit.unresolved() and unknown.run(visit, holder)
 
@@ -144,6 +145,7 @@ def _compare(visit: Visit, node: ast.Compare) -> Value:
     for operator, comparator in zip(node.ops, node.comparators, strict=True):
         right = evaluate(visit, comparator)
         visit.node = node
+        text.forbid(visit, left | right)
         result, left = result | operators.compare(visit, operator, left, right), right
     return result
 
@@ -262,11 +264,20 @@ def _await(visit: Visit, node: ast.Await) -> Value:
     return unknown.run(visit, value)
 
 
-def _scalar(visit: Visit, node: ast.expr) -> Value:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.expr):
-            evaluate(visit, child)
+def _slice(visit: Visit, node: ast.Slice) -> Value:
+    _any_of(visit, [each for each in (node.lower, node.upper, node.step) if each])
     return SCALAR
+
+
+def _joined(visit: Visit, node: ast.JoinedStr) -> Value:
+    return SCALAR | _any_of(visit, [each for each in node.values if type(each) is not ast.Constant])
+
+
+def _formatted(visit: Visit, node: ast.FormattedValue) -> Value:
+    value, spec = evaluate(visit, node.value), node.format_spec
+    text.forbid(visit, evaluate(visit, spec) if spec else NOTHING)
+    has_spec = any(getattr(each, "value", None) for each in getattr(spec, "values", ()) if type(each) is ast.Constant)
+    return text.of(visit, value, is_numeric=has_spec and node.conversion == -1)
 
 
 _EXPRESSIONS: dict[type[ast.AST], Callable[[Visit, Any], Value]] = {
@@ -293,7 +304,7 @@ _EXPRESSIONS: dict[type[ast.AST], Callable[[Visit, Any], Value]] = {
     ast.Yield: _yield,
     ast.YieldFrom: _yield,
     ast.Await: _await,
-    ast.JoinedStr: _scalar,
-    ast.FormattedValue: _scalar,
-    ast.Slice: _scalar,
+    ast.JoinedStr: _joined,
+    ast.FormattedValue: _formatted,
+    ast.Slice: _slice,
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchlint.proofs.libraries import modules, packages, tensors
+from torchlint.proofs.libraries import modules, packages, tensors, text
 from torchlint.proofs.python import calls, classes, containers, functions, unknown
 from torchlint.proofs.state.objects import (
     NONE,
@@ -57,6 +57,7 @@ def _items(visit: Visit, source: Object) -> Value:
     if isinstance(source, Tensor):
         return tensors.view(visit, source.alone)
     if isinstance(source, Scalar):
+        text.forbid(visit, source.alone)
         return NOTHING if source.alone == NONE else SCALAR
     if isinstance(source, Iterator):
         return _draw(visit, source)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from torchlint.proofs.libraries import modules, packages, tensors
+from torchlint.proofs.libraries import dtypes, modules, packages, tensors, text
 from torchlint.proofs.python import calls, classes, containers, iteration, unknown
 from torchlint.proofs.state.objects import (
+    GRAPH_TEXT,
     NOTHING,
     SCALAR,
     UNKNOWN,
@@ -19,6 +20,7 @@ from torchlint.proofs.state.objects import (
     Instance,
     Key,
     Layer,
+    Numbers,
     Scalar,
     Selector,
     Tensor,
@@ -76,17 +78,19 @@ def _is_dataset(visit: Visit, cls: Class) -> bool:
 def binary(visit: Visit, operator: ast.operator, left: Value, right: Value) -> Value:
     name, both = _METHODS[type(operator)], left | right
     if all(isinstance(each, Scalar) for each in both):
-        return SCALAR
+        return SCALAR | (both & GRAPH_TEXT)
+    text.forbid(visit, both)
     result = _overloaded(visit, left, name, right) | _overloaded(visit, right, f"r{name}", left)
     if only(both, Tensor) or tensors.graph_of(visit, only(both, Data)):
-        result |= tensors.derive(visit, both, saves=name == "pow" or tensors.all_save(both))
+        numbers = dtypes.promoted(left, right) if visit.obligation.minds_memory else None
+        result |= tensors.derive(visit, both, saves=name == "pow" or tensors.all_save(both), numbers=numbers)
     # A tensor on either side makes the result one. What follows is for operands that are none.
     left_rest, right_rest = (side - only(side, Tensor) for side in (left, right))
     if left >= UNKNOWN:
         result |= _of_unknown(visit, right)
     if name == "mod" and only(left, Scalar, Data):  # It may be a format.
         containers.load_item(visit, only(right, Instance), Selector(SCALAR))
-        result |= SCALAR
+        result |= text.by_percent(visit, only(left, Scalar, Data), right)
     if name == "mul" and only(both, Tensor):  # It may be the count of a repetition.
         result |= only(both, Collection)
     if not (left_rest and right_rest):
@@ -116,6 +120,8 @@ def _of_unknown(visit: Visit, operand: Value) -> Value:
 
 def in_place(visit: Visit, operator: ast.operator, target: Value, operand: Value) -> Value:
     name, result = _METHODS[type(operator)], NOTHING
+    if target != only(target, Scalar):
+        text.forbid(visit, operand)
     if written := only(target, Tensor):
         tensors.write(visit, written, operand)
         result |= written | _overloaded(visit, operand, f"r{name}", written)
@@ -165,6 +171,6 @@ def compare(visit: Visit, operator: ast.cmpop, left: Value, right: Value) -> Val
         result |= visit.heap.make(Data, "comparison", visit.area).alone
     if only(both, Tensor):
         visit.obligation.recorded(visit, tensors.graph_of(visit, both))
-        result |= tensors.make(visit, NOTHING)
+        result |= tensors.make(visit, NOTHING, numbers=Numbers.WHOLE)
     is_tensor = (all if name in ("eq", "ne") else any)(side and side == only(side, Tensor) for side in (left, right))
     return result if is_tensor else result | SCALAR

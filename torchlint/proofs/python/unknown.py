@@ -9,6 +9,7 @@ from torchlint.proofs.python import attributes, calls, classes, iteration
 from torchlint.proofs.state.heap import contents, named_cells
 from torchlint.proofs.state.objects import (
     DROPPED,
+    GRAPH_TEXT,
     KEPT,
     NOTHING,
     SCALAR,
@@ -46,7 +47,7 @@ def run(visit: Visit, given: Value = NOTHING) -> Value:
 def escape(visit: Visit, value: Value) -> None:
     pending = list(value)
     for each in pending:
-        if isinstance(each, GraphKind) and each.alone == DROPPED:
+        if each in DROPPED or each in GRAPH_TEXT:
             raise Unproved(visit.describe("hands the graph to code that is out of sight"))
         if isinstance(each, (Scalar, Unknown, GraphKind, Imported)) or each.fields.has_escaped:
             continue

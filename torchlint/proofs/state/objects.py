@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -111,7 +112,19 @@ DROPPED = GraphKind(7).alone
 """The original program has this graph, and the fixed one does not."""
 UNTRACKED_VIEW = GraphKind(8).alone
 """Of a view that was made with grad off. Once its base has changed, any operation that is recorded raises."""
-FIRST_SERIAL = 9
+FLOATING_TYPE = Scalar(9).alone
+OTHER_TYPE = Scalar(10).alone
+"""A dtype that is not shown to be a floating one."""
+GRAPH_TEXT = Scalar(11).alone
+"""Text that has `grad_fn=` in the original program, and not in the fixed one."""
+FIRST_SERIAL = 12
+
+
+class Numbers(Enum):
+    """What a tensor's elements are sure to be."""
+
+    FLOATING = auto()
+    WHOLE = auto()
 
 
 @dataclass(eq=False)
@@ -121,6 +134,7 @@ class Tensor(Object):
     site: Hashable
     saves: bool = False
     """Every path through its graph starts at an operation that saved tensors."""
+    numbers: Numbers | None = None
     is_spent: bool = False
     """A backward pass has freed them, so another would raise."""
 

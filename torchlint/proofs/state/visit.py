@@ -13,6 +13,7 @@ from torchlint.project.index import Index
 from torchlint.project.workspace import Project
 from torchlint.proofs.state.heap import Heap, Memo, Task, cell_of, is_marked, join, named_cells
 from torchlint.proofs.state.objects import (
+    GRAPH_TEXT,
     NOTHING,
     SCALAR,
     UNKNOWN,
@@ -116,6 +117,7 @@ class WholeProgram:
         """Attributes that are named in a branch that is not taken, and so may never be set."""
         self.leaked_mode = 0
         """Switches that last beyond a block in sight."""
+        self.has_graph_text = False
         self.steps = self.depth = 0
 
     def start(self, key: Hashable, scope: Scope, run: Callable[[Visit], object], *, is_outside: bool = True) -> None:
@@ -278,6 +280,8 @@ class Visit:
         return cell.value
 
     def write(self, holder: Object, key: Hashable, value: Value) -> None:
+        if self.program.has_graph_text and value >= GRAPH_TEXT and type(holder) is not Scope:
+            self.gap("keeps the text of a tensor, which would lose its `grad_fn`")
         if value and self.heap.add(holder, key, value) and holder.fields.has_escaped:
             self.program.escape(self, value)
         if key is Key.KEYS:  # They are inside it too.
