@@ -191,6 +191,11 @@ def test_every_public_method_of_a_module_is_followed_or_unknown():
     assert public - modules.METHODS - effects.OTHER_MODULE_MEMBERS == {"extra_repr", "forward"}
 
 
+def test_a_class_that_overrides_a_private_method_of_a_module_is_out_of_sight():
+    private = {name for name, member in vars(nn.Module).items() if callable(member) and name.startswith("_")}
+    assert {name for name in private if not name.endswith("__")} <= effects.MODULE_INTERNALS
+
+
 LAYERS = {name: cls for name, cls in vars(nn).items() if isinstance(cls, type) and issubclass(cls, nn.Module)}
 
 

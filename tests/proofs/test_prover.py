@@ -11,7 +11,9 @@ from torchlint.cli import main
 from torchlint.findings.safety import Gap, Proof
 from torchlint.project import roots
 from torchlint.proofs import prover
+from torchlint.proofs.python import functions
 from torchlint.proofs.state import visit
+from torchlint.proofs.state.objects import SCALAR
 
 ROOT = Path(__file__).parents[2]
 HEAD = """\
@@ -120,6 +122,26 @@ def test_no_claim_that_is_proved_changes_a_fixture(name):
     count, wrong = wrong_proofs({"main.py": (ROOT / "fixtures" / f"{name}.py").read_text()})
     assert count > 10
     assert wrong == []
+
+
+MISSED = {
+    "a property": ("@property\n    def score(self):", "print(probe.score)"),
+    "a method": ("def score(self):", "print(probe.score())"),
+    "a subscript": ("def __getitem__(self, index):", "print(probe[0])"),
+}
+
+
+@pytest.mark.parametrize(("header", "use"), MISSED.values(), ids=list(MISSED))
+def test_a_call_that_the_interpreter_misses_is_found_by_name(monkeypatch, header, use):
+    def call(visit, function, arguments, real=functions.call):
+        return SCALAR if function.owner else real(visit, function, arguments)
+
+    monkeypatch.setattr(functions, "call", call)
+    text = f"{HEAD}def learn():\n    net(data[0][0]).sum().backward()\n"
+    text += f"class Probe:\n    {header}\n        learn()\nprobe = Probe()\n{use}  # grad off\n"
+    assert "is not shown to stay out of it" in prove({"main.py": text}, marked(text).claim).reason
+    harmless = text.replace(".backward()", "")
+    assert prove({"main.py": harmless}, marked(harmless).claim) == Proof()
 
 
 def test_a_proof_that_runs_out_of_steps_is_a_gap(monkeypatch):

@@ -173,7 +173,7 @@ def _call_from_outside(function: Function, visit: Visit) -> None:
             each for each in instances if getattr(each, "site", None) != visit.site()
         ) or classes.instantiate(visit, owner, anything)
         members = visit.read(owner, function.node.name)
-        callee = attributes.bind(visit, members, owner, instances, function.node.name)
+        callee = attributes.bind(visit, members, owner, instances)
     result = calls.call(visit, callee, anything)
     iteration.items(visit, only(result, Iterator))
 

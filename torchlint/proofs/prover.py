@@ -12,6 +12,7 @@ from torchlint.findings.safety import Claim, Detached, Gap, GradOff, Offsets, Pr
 from torchlint.project.index import Index
 from torchlint.project.workspace import Project
 from torchlint.proofs import callers
+from torchlint.proofs.obligations import places
 from torchlint.proofs.obligations.base import Obligation
 from torchlint.proofs.obligations.detached import DetachedObligation
 from torchlint.proofs.obligations.grad_off import GradOffObligation
@@ -113,6 +114,7 @@ class Prover:
             raise Unproved("no way to run it is in sight")
         obligation.finish(program)
         callers.check_what_outsiders_get(program, self._importers, self._is_loaded_by_name)
+        places.check(program)
 
     @cached_property
     def _importers(self) -> dict[str, bool]:

@@ -175,13 +175,12 @@ PLAIN_BASES = _set("""
     builtins.object abc.ABC typing.Generic typing.Protocol torch.utils.data.Dataset torch.utils.data.IterableDataset
     torch.utils.data.Sampler torch.utils.data.dataset.Dataset torch.utils.data.sampler.Sampler
 """)
-# A class with one of these changes what attributes, calls or operations mean.
-INTERCEPTING_METHODS = _set("""
-    __getattribute__ __setattr__ __new__ __init_subclass__ __get__ __set__ __set_name__ __torch_function__
-    __torch_dispatch__ __deepcopy__ __copy__ __setstate__ _call_impl _apply __reversed__ __getitems__ __delattr__
-    __class_getitem__ __reduce__ __reduce_ex__ __getstate__ __array_function__ __array_ufunc__ __instancecheck__
-    get_extra_state set_extra_state _load_from_state_dict _save_to_state_dict _named_members named_parameters
-    named_buffers named_modules named_children children
+# What `nn.Module`'s own methods call. A class that overrides one is out of sight.
+MODULE_INTERNALS = _set("""
+    _apply _call_impl _get_backward_hooks _get_backward_pre_hooks _get_name _load_from_state_dict
+    _maybe_warn_non_full_backward_hook _named_members _register_load_state_dict_pre_hook _register_state_dict_hook
+    _replicate_for_data_parallel _save_to_state_dict _slow_forward _wrapped_call_impl get_extra_state set_extra_state
+    named_parameters named_buffers named_modules named_children children
 """)
 # What the forward passes of torch's layers get from their own module.
 READ_BY_LAYERS = _set("""
@@ -204,17 +203,26 @@ SHOWING_METHODS = _LOGGING | _set("""
     add_histogram add_image add_images add_scalar add_scalars add_text log_metric log_metrics log_value set_description
     set_postfix set_postfix_str write
 """)
+ONLY_COMPUTES = ("math.", "cmath.", "sklearn.metrics.", "scipy.stats.", "torch.cuda.")
 CAPTURES_TEXT = _set("io.StringIO contextlib.redirect_stdout logging.handlers")
+# The last names of the calls that differentiate, or ask whether they could.
+NEEDING_GRAD = _set("backward grad is_grad_enabled is_inference_mode_enabled retain_grad")
 # Methods of loggers that run the model that they are given.
 RUNS_MODELS = _set("add_graph log_graph")
 # What a package calls on an object that it takes for a file.
 STREAM_METHODS = ("write", "flush", "read", "readline")
 _OPERATORS = _set("add sub mul matmul truediv mod floordiv pow lshift rshift or xor and")
-# The special methods whose calls are all followed. Python may call any other with no call in sight.
-FOLLOWED_METHODS = frozenset(
-    {f"__{prefix}{name}__" for name in _OPERATORS for prefix in ("", "r", "i")}
-    | _set("__init__ __post_init__ __call__ __getattr__ __getitem__ __setitem__ __delitem__ __iter__ __next__")
-    | _set("__enter__ __exit__")
+# Python or torch may call these with no call in sight.
+IMPLICIT_METHODS = _set("""
+    __abs__ __bool__ __contains__ __eq__ __float__ __format__ __ge__ __gt__ __hash__ __int__ __le__ __len__ __lt__
+    __ne__ __neg__ __repr__ __str__ __del__ extra_repr
+""")
+# A class with any other special member is out of sight.
+PLAIN_SPECIAL_MEMBERS = (
+    IMPLICIT_METHODS
+    | {f"__{prefix}{name}__" for name in _OPERATORS for prefix in ("", "r", "i")}
+    | _set("__init__ __post_init__ __call__ __getitem__ __setitem__ __iter__ __next__ __enter__ __exit__")
+    | _set("__constants__ __doc__ __metaclass__ __slots__")
 )
 
 

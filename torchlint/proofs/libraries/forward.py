@@ -32,7 +32,7 @@ from torchlint.proofs.state.objects import (
 from torchlint.proofs.state.visit import Visit
 from torchlint.tables import effects, frameworks, torch_api
 
-_SETTINGS = (Key.ALL, Key.HOOKS, Key.INNER_HOOKS, Key.DISTRIBUTED)
+_SETTINGS = (Key.ALL, Key.HOOKS, Key.DISTRIBUTED)
 
 
 def distinct(visit: Visit, callees: Value) -> list[Layer]:
@@ -103,8 +103,8 @@ def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:
         result |= inner | tensors.derive(visit, operands | inner, layer)
     if not short:
         _fill_caches(visit, arguments.without_first().everything, result)
-    if hooks := visit.read(layer, Key.INNER_HOOKS):
-        result |= tensors.derive(visit, operands | _run_inner_hooks(visit, layer, hooks, given | result), layer)
+    if not effects.is_leaf(layer.name) and visit.read(layer, Key.HOOKS) >= UNKNOWN:  # Its parts' hooks run in here.
+        result |= unknown.run(visit, given | result)
     is_getter = modules.is_part(layer) and given == only(given, Scalar)  # As `get_input_embeddings()`.
     return _shaped(visit, layer, arguments, result) | (layer.alone if is_getter else NOTHING)
 
@@ -156,14 +156,7 @@ def _shaped(visit: Visit, layer: Layer, arguments: Arguments, result: Value) -> 
     else:
         factory = layer.name.rpartition(".")[2]
         is_single = frameworks.returns_one_tensor(layer.name) and factory.islower() and not factory.startswith("get_")
-    return result if is_single and not visit.read(layer, Key.INNER_HOOKS) else result | tensors.nested(visit, result)
-
-
-def _run_inner_hooks(visit: Visit, layer: Layer, hooks: Value, activations: Value) -> Value:
-    """What they return. A part takes and gives any of the tensors that the whole computes."""
-    before = Arguments.of(modules.part_of(visit, layer), visit.collection("tuple", activations, "inputs").alone)
-    after = Arguments.of(*before.positional, activations | tensors.nested(visit, activations))
-    return calls.call(visit, hooks, before) | calls.call(visit, hooks, after)
+    return result if is_single else result | tensors.nested(visit, result)
 
 
 def _classes(parts: Value) -> Value:

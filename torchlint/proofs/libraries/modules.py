@@ -41,14 +41,13 @@ IS_OPENED = "opened", None
 """A layer's cell that is not empty if its parts may differ from those that it is made with by default."""
 _REGISTERING = frozenset({"add_module", "register_buffer", "register_module", "register_parameter"})
 _LISTING = frozenset({"buffers", "children", "modules", "parameters"})
-_HOOKING = frozenset({"register_forward_hook", "register_forward_pre_hook"})
+_HOOKING = torch_api.FORWARD_HOOKS | torch_api.BACKWARD_HOOKS
 METHODS = (
     effects.MODULE_CHORES
     | _REGISTERING
     | _LISTING
     | {f"named_{name}" for name in _LISTING}
     | _HOOKING
-    | torch_api.BACKWARD_HOOKS
     | {"apply", "state_dict", "get_submodule", "get_parameter", "__init__", "__call__"}
 )
 
@@ -345,11 +344,8 @@ def call_method(visit: Visit, module: Object, name: str, arguments: Arguments) -
             visit.write(module, _LENGTH, NONE)
         tensors.overwrite(visit, given, at_any_time=True)  # As `load_state_dict` does.
     elif name in _HOOKING:
-        hooks = unknown.run(visit, given) if "with_kwargs" in arguments.keywords else given
-        visit.write(module, Key.INNER_HOOKS if is_part(module) else Key.HOOKS, hooks)
-    elif name in torch_api.BACKWARD_HOOKS:
-        unknown.escape(visit, given)
-        visit.write(module, Key.HOOKS, UNKNOWN)
+        is_followed = name in torch_api.FORWARD_HOOKS and not is_part(module) and not arguments.named("with_kwargs")
+        visit.write(module, Key.HOOKS, given if is_followed else unknown.run(visit, given))
     elif name == "apply":
         inside = descendants(visit, module)
         calls.call(visit, given, Arguments.of(_opened(visit, inside)))

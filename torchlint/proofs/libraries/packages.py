@@ -97,7 +97,7 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
     if name in switches.NAMES:
         return switches.make(visit, name, arguments)
     if name in wrappers.KINDS:
-        return wrappers.make(visit, name, arguments)
+        return wrappers.wrap(visit, wrappers.KINDS[name], arguments)
     given = arguments.everything
     if name in effects.TO_TEXT:
         return text.of(visit, given)
@@ -150,7 +150,7 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
     if found is not Effects.READS and only(given, Class, Instance, Layer):
         return unknown.run(visit, given)
     is_shown = effects.only_shows(name) and not only(arguments.named("file"), Instance, Unknown)
-    text.write_out(visit, given, is_shown=is_shown)
+    text.write_out(visit, NOTHING if name.startswith(effects.ONLY_COMPUTES) else given, is_shown=is_shown)
     decorated = _read(visit, given)
     if found is Effects.READS and name != "builtins.print":
         notify(visit, only(given, *ROUTINES))

@@ -205,11 +205,6 @@ def _wraps(visit: Visit, arguments: Arguments) -> Value:
     return wrappers.wrap(visit, "transparent", Arguments.of(arguments.get(0, "wrapped")))
 
 
-def _update_wrapper(visit: Visit, arguments: Arguments) -> Value:
-    wrapping = wrappers.wrap(visit, "transparent", Arguments.of(arguments.get(1, "wrapped")))
-    return calls.call(visit, wrapping, Arguments.of(arguments.get(0, "wrapper")))
-
-
 def _loader(visit: Visit, arguments: Arguments) -> Value:
     loader = visit.heap.make(Iterator, "loader", visit.site())
     listed = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "num_workers", "collate_fn")
@@ -307,7 +302,6 @@ FUNCTIONS = {
     **_each("dataclasses.dataclass", _dataclass),
     **_each("dataclasses.field", _field),
     **_each("functools.wraps", _wraps),
-    **_each("functools.update_wrapper", _update_wrapper),
     **_each("sys.exc_info sys.exception", _raised),
     **_each("typing.cast", lambda _, arguments: arguments.get(1, "val")),
     **_each("torch.utils.data.DataLoader", _loader),

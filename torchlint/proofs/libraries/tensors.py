@@ -336,15 +336,10 @@ def call_function(visit: Visit, name: str, arguments: Arguments) -> Value:
 def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Value:
     given = drawn(visit, arguments.everything)
     first = drawn(visit, arguments.get(0, "input")) or given
-    if may_be_true(arguments.keywords.get("distance_function", NOTHING)):
+    if any(may_be_true(arguments.keywords.get(option, NOTHING)) for option in ("out", "distance_function")):
         return unknown.run(visit, given)
     if name not in torch_api.METADATA or name in ("allclose", "equal"):
         visit.obligation.recorded(visit, graph_of(visit, given))  # Even where there is no gradient, torch looks.
-    if out := arguments.keywords.get("out"):
-        for each in only(opened(visit, out), Tensor):
-            visit.heap.add(each, Key.RESHAPED, SCALAR)
-        write(visit, out.union(*(visit.load(each) for each in out if isinstance(each, Collection))), given - out)
-        return out
     if kind is Returns.SCALAR or (name == "type" and len(arguments.positional) == 1 and given == first):
         return SCALAR
     if kind is Returns.DATA:

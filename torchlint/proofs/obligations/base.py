@@ -20,6 +20,8 @@ class Obligation:
     """Expressions whose values go through `on_value`."""
     minded_modes = EDITED | IMAGINED
     """Calls that differ only in the other bits of their mode share a summary."""
+    implicit_modes: tuple[int, ...] = (0,)
+    """Those in which special methods such as `__len__` are run, since their calls are not followed."""
     minds_memory = False
     """Whether it matters which tensors share memory, which are overwritten, and what numbers they hold."""
 

@@ -4,22 +4,35 @@ from __future__ import annotations
 
 import ast
 
-from torchlint.project.nodes import last_name
 from torchlint.proofs import callers
+from torchlint.proofs.obligations import by_name
 from torchlint.proofs.obligations.base import Obligation
 from torchlint.proofs.python import control
-from torchlint.proofs.state.objects import DROPPED, KEPT, UNTRACKED_VIEW, Function, Key, Tensor, Value
-from torchlint.proofs.state.visit import AUTOCAST, EDITED, SWITCHED, Activation, Harm, Unproved, Visit, WholeProgram
+from torchlint.proofs.state.heap import cell_of
+from torchlint.proofs.state.objects import DROPPED, KEPT, UNTRACKED_VIEW, Class, Function, Instance, Key, Tensor, Value
+from torchlint.proofs.state.visit import (
+    AUTOCAST,
+    EDITED,
+    IMPLICIT,
+    SWITCHED,
+    Activation,
+    Harm,
+    Unproved,
+    Visit,
+    WholeProgram,
+)
 
 _AUTOCAST = "may run under autocast, whose cache of weights would keep them without a graph for the training pass"
 
 
 class GradOffObligation(Obligation):
+    implicit_modes = (0, EDITED | IMPLICIT)
+
     def __init__(self, statements: list[ast.AST], unless: ast.expr | None) -> None:
         super().__init__()
         self.decorated = {node for node in statements if isinstance(node, ast.FunctionDef)}
         self.region = {node for node in statements if node not in self.decorated}
-        self.minded_modes |= AUTOCAST | (SWITCHED if unless else 0)
+        self.minded_modes |= AUTOCAST | IMPLICIT | (SWITCHED if unless else 0)
         self._unless = unless
         self._turns_grad_on = False
 
@@ -50,14 +63,14 @@ class GradOffObligation(Obligation):
 
     def on_differentiate(self, visit: Visit, graph: Value) -> None:
         if visit.is_edited:
-            raise Harm(visit.describe("needs grad to be on"))
+            raise (Unproved if visit.mode & IMPLICIT else Harm)(visit.describe("needs grad to be on"))
         super().on_differentiate(visit, graph)
 
     def on_fast_path(self, visit: Visit, graph: Value) -> None:
         super().on_fast_path(visit, DROPPED if visit.is_edited else graph)
 
     def on_unknown(self, visit: Visit) -> None:
-        if visit.is_edited:
+        if visit.is_edited and not visit.mode & IMPLICIT:
             visit.gap("runs code that is out of sight, and may need grad")
 
     def on_grad_mode(self, visit: Visit) -> None:
@@ -65,8 +78,7 @@ class GradOffObligation(Obligation):
             visit.gap("depends on the grad mode")
 
     def on_suspend(self, visit: Visit) -> None:
-        is_manager = "contextmanager" in map(last_name, getattr(visit.scope.node, "decorator_list", ()))
-        if visit.mode & ~visit.activation.mode & SWITCHED and not is_manager:
+        if visit.mode & ~visit.activation.mode & SWITCHED:
             visit.gap("leaves the grad mode switched until its generator is closed, which may be at any time")
         if visit.is_edited and not visit.activation.mode & EDITED and not self.decorated:
             visit.gap("would leave grad off for the caller")
@@ -94,3 +106,15 @@ class GradOffObligation(Obligation):
         for each in program.heap.objects.values():
             if isinstance(each, Function) and each.node in self.decorated and each.fields.has_escaped:
                 raise Unproved("code that is out of sight gets the function, and would get the decorator's wrapper")
+        _check_by_name(program)
+
+
+def _check_by_name(program: WholeProgram) -> None:
+    trees = {path: scope.node for path, scope in program.modules.items()}
+    files = {tree: program.project.text(path) or "" for path, tree in trees.items() if isinstance(tree, ast.Module)}
+    inside = [each for each in program.activations.values() if each.mode & EDITED]
+    examined: set[ast.AST] = {each.function.node for each in (*inside, *callers.reaching(program)) if each.function}
+    classes = list({each.cls for each in program.heap.objects.values() if isinstance(each, Instance)})
+    for cls in classes:
+        classes += [each for each in cell_of(cls, Key.BASES).value if isinstance(each, Class) and each not in classes]
+    by_name.check(files, program.edited_calls, examined, {cls.node for cls in classes})

@@ -119,7 +119,7 @@ def _of_object(visit: Visit, holder: Object, name: str, is_called: bool) -> Valu
     if isinstance(holder, Super):
         return _of_super(visit, holder, name)
     if isinstance(holder, Class) and (found := classes.members(visit, holder, name)):
-        return bind(visit, found, holder, NOTHING, name)
+        return bind(visit, found, holder, NOTHING)
     if isinstance(holder, Iterator) and holder.kind != "generator":
         return _of_iterator(visit, holder, name)
     if isinstance(holder, Wrapper) and name in wrappers.METHODS:
@@ -153,7 +153,7 @@ def _of_instances(visit: Visit, cls: Class, instances: Value, name: str, is_call
     if name == "__dict__":
         return NOTHING.union(*(visit.namespace(each) for each in instances))
     members = classes.members(visit, cls, name)
-    found = bind(visit, members, cls, instances, name)
+    found = bind(visit, members, cls, instances)
     is_method = names.is_definition(members)
     bases = [] if is_method else classes.torch_bases(visit, cls)
     is_method |= bool(bases) and name in modules.METHODS
@@ -164,8 +164,6 @@ def _of_instances(visit: Visit, cls: Class, instances: Value, name: str, is_call
         found |= visit.read(each, name) | computed
         if bases:
             found |= modules.inherited(visit, each, bases, name, is_called)
-    if not name.startswith("__") and classes.members(visit, cls, "__getattr__"):
-        found |= calls.call_method(visit, instances, "__getattr__", Arguments.of(visit.constant(name)))
     if name.startswith("__") and name.endswith("__") and not is_called and not found:
         return unknown.run(visit, instances)
     return found
@@ -174,8 +172,8 @@ def _of_instances(visit: Visit, cls: Class, instances: Value, name: str, is_call
 def _of_super(visit: Visit, holder: Super, name: str) -> Value:
     found = NOTHING
     for cls, instances in classes.by_class(holder.receivers).items():
-        members = classes.members_after(visit, holder.cls, cls, name)
-        found |= bind(visit, members, cls, instances, name)
+        members = classes.members_after(visit, holder.cls, name)
+        found |= bind(visit, members, cls, instances)
         if bases := classes.torch_bases(visit, cls):
             is_hidden = bool(members) and len(classes.ancestry(visit, cls)) == len(bases) + _depth(visit, cls)
             for each in () if is_hidden else instances:
@@ -194,12 +192,12 @@ def _depth(visit: Visit, cls: Class) -> int:
     return 1 + _depth(visit, base) if isinstance(base, Class) and base is not cls else 1
 
 
-def bind(visit: Visit, members: Value, cls: Class, instances: Value, name: str) -> Value:
+def bind(visit: Visit, members: Value, cls: Class, instances: Value) -> Value:
     """What the members of a class give when they are read from its instances, or from itself if there are none."""
     found = NOTHING
     for member in members:
         if isinstance(member, Wrapper) and member.kind in wrappers.DESCRIPTORS:
-            found |= wrappers.describe(visit, member, cls, instances, name)
+            found |= wrappers.describe(visit, member, cls, instances)
         elif instances and isinstance(member, (Function, Wrapper)) and getattr(member, "kind", "") != "partial":
             found |= visit.heap.make(BoundMethod, member, instances).alone
         else:

@@ -6,7 +6,7 @@ import ast
 from functools import partial
 
 from torchlint.project.nodes import spelling
-from torchlint.proofs.libraries import modules, packages
+from torchlint.proofs.libraries import packages
 from torchlint.proofs.python import calls, expressions, functions, names, statements, unknown
 from torchlint.proofs.state.objects import (
     GRAPH_TEXT,
@@ -35,10 +35,8 @@ def define(visit: Visit, node: ast.ClassDef) -> None:
     cls = visit.heap.make(Class, node, visit.scope)
     listed = [expressions.evaluate(visit, base) for base in node.bases]
     bases = NOTHING.union(*listed)
-    if any(_is_layer(base) for earlier in listed[:-1] for base in earlier):  # Its methods hide those of later bases.
-        bases |= UNKNOWN
-    if any(_is_hidden(visit, base) for later in listed[1:] for base in later):
-        bases |= UNKNOWN
+    if sum(not all(getattr(base, "name", "") in effects.PLAIN_BASES for base in each) for each in listed) > 1:
+        bases |= UNKNOWN  # Which of them hides the other's methods is not followed.
     for keyword in node.keywords:
         value = expressions.evaluate(visit, keyword.value)
         if [getattr(each, "name", "") for each in value] != ["abc.ABCMeta"]:
@@ -55,7 +53,7 @@ def define(visit: Visit, node: ast.ClassDef) -> None:
     overrides_internals = any(name.startswith("_") and not name.endswith("__") for name in defined)
     overrides_internals |= not effects.READ_BY_LAYERS.isdisjoint(defined)
     is_followed = all(_is_followed(base, overrides_internals) for base in bases)
-    if not is_followed or not effects.INTERCEPTING_METHODS.isdisjoint(defined):
+    if not is_followed or any(map(_intercepts, defined)):
         bases |= UNKNOWN
     visit.write(cls, Key.BASES, bases)
     if is_opaque(visit, cls):
@@ -65,13 +63,10 @@ def define(visit: Visit, node: ast.ClassDef) -> None:
     names.bind(visit, node.name, functions.decorate(visit, node.decorator_list, cls.alone))
 
 
-def _is_hidden(visit: Visit, base: Object) -> bool:
-    """Whether `nn.Module`, as an earlier base, would hide a method of this one."""
-    if not isinstance(base, Class) or torch_bases(visit, base):
-        return False
-    return not (modules.METHODS | effects.OTHER_MODULE_MEMBERS).isdisjoint(
-        set(member_names(visit, base)) - {"__init__"}
-    )
+def _intercepts(name: str) -> bool:
+    """Whether a member may change what attributes, calls or operations mean."""
+    is_special = name.startswith("__") and name.endswith("__")
+    return name not in effects.PLAIN_SPECIAL_MEMBERS if is_special else name in effects.MODULE_INTERNALS
 
 
 def _is_layer(base: Object) -> bool:
@@ -110,7 +105,7 @@ def torch_bases(visit: Visit, cls: Class) -> list[str]:
 
 @remembered
 def members(visit: Visit, cls: Class, name: str) -> Value:
-    """With several bases, those of all of them. A private one overrides nothing."""
+    """A private one overrides nothing."""
     is_private = name.startswith("__") and not name.endswith("__")
     found, pending = NOTHING, [cls]
     for each in pending:
@@ -128,13 +123,11 @@ def _bound_by(statement: ast.stmt) -> list[str]:
 
 
 @remembered
-def members_after(visit: Visit, cls: Class, of: Class, name: str) -> Value:
-    """What `super().name` in `cls` may find for an instance of `of`, whose other bases may come in between."""
-    own = ancestry(visit, cls)
-    bases = [each for each in visit.read(cls, Key.BASES) if isinstance(each, Class)]
-    others = (each for each in ancestry(visit, of) if isinstance(each, Class) and each not in own)
-    siblings = [each for each in others if cls not in ancestry(visit, each)]
-    return NOTHING.union(*(members(visit, each, name) for each in (*bases, *siblings)))
+def members_after(visit: Visit, cls: Class, name: str) -> Value:
+    """What `super().name` in `cls` may find."""
+    return NOTHING.union(
+        *(members(visit, each, name) for each in visit.read(cls, Key.BASES) if isinstance(each, Class))
+    )
 
 
 @remembered
@@ -168,7 +161,9 @@ def instantiate(visit: Visit, cls: Class, arguments: Arguments) -> Value:
     calls.call_method(visit, instance.alone, "__init__", arguments)
     if dataclasses:
         _fill_fields(visit, instance, dataclasses, arguments)
-    visit.program.start(("implicit", instance), cls.scope, partial(_call_implicit, instance), is_outside=False)
+    for mode in visit.obligation.implicit_modes:
+        run = partial(_call_implicit, instance, mode)
+        visit.program.start(("implicit", instance, mode), cls.scope, run, is_outside=False)
     return instance.alone
 
 
@@ -188,10 +183,9 @@ def _fill_fields(visit: Visit, instance: Instance, dataclasses: list[Class], arg
     calls.call_method(visit, instance.alone, "__post_init__", Arguments.any_of(arguments.everything))
 
 
-def _call_implicit(instance: Instance, visit: Visit) -> None:
-    visit.node, visit.mode = instance.cls.node, CALLED_BACK | SWITCHED | AUTOCAST
+def _call_implicit(instance: Instance, mode: int, visit: Visit) -> None:
+    visit.node, visit.mode = instance.cls.node, mode | CALLED_BACK | SWITCHED | AUTOCAST
     for name in member_names(visit, instance.cls):
-        is_special = name.startswith("__") and name.endswith("__") and name not in effects.FOLLOWED_METHODS
-        if is_special or name == "extra_repr":
+        if name in effects.IMPLICIT_METHODS:
             result = calls.call_method(visit, instance.alone, name, Arguments.any_of(instance.alone | SCALAR))
             visit.heap.add(instance, Key.ALL, result & GRAPH_TEXT)  # It is in the instance's own text.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from torchlint.project.nodes import spelling
 from torchlint.proofs.libraries import packages, switches
@@ -17,8 +17,6 @@ from torchlint.proofs.state.objects import (
     Constant,
     Data,
     Instance,
-    Iterator,
-    Key,
     Object,
     Scalar,
     Unknown,
@@ -73,7 +71,7 @@ def branch(visit: Visit, node: ast.If) -> None:
     visit.resume(after, visit.bindings if visit.is_live else None)
 
 
-def loop(visit: Visit, node: ast.For | ast.AsyncFor | ast.While) -> None:
+def loop(visit: Visit, node: ast.For | ast.While) -> None:
     item = NOTHING if isinstance(node, ast.While) else visit.once(_item, node)
     # What an earlier pass found at the head still holds, and spares nested loops from starting afresh.
     head = visit.activation.loop_heads.setdefault(node, {})
@@ -96,10 +94,10 @@ def loop(visit: Visit, node: ast.For | ast.AsyncFor | ast.While) -> None:
     visit.resume(visit.snapshot(), *jumps.breaks)
 
 
-def _item(visit: Visit, node: ast.For | ast.AsyncFor) -> Value:
+def _item(visit: Visit, node: ast.For) -> Value:
     source = expressions.evaluate(visit, node.iter)
     visit.node = node.iter
-    return iteration.items(visit, source) if isinstance(node, ast.For) else unknown.run(visit, source)
+    return iteration.items(visit, source)
 
 
 def jump(visit: Visit, node: ast.Break | ast.Continue) -> None:
@@ -152,14 +150,12 @@ def attempt(visit: Visit, node: ast.Try) -> None:
         visit.loops[-1].continues.append(visit.snapshot())
 
 
-def within(visit: Visit, node: ast.With | ast.AsyncWith) -> None:
+def within(visit: Visit, node: ast.With) -> None:
     may_swallow = False
     for item in node.items:
         visit.entered = item.context_expr
         managers = expressions.evaluate(visit, item.context_expr)
         visit.node = item.context_expr
-        if isinstance(node, ast.AsyncWith):
-            managers = unknown.run(visit, managers)
         entered = NOTHING.union(*(_enter(visit, manager) for manager in managers))
         may_swallow |= any(map(_may_swallow, managers))
         if item.optional_vars is not None:
@@ -188,32 +184,6 @@ def _enter(visit: Visit, manager: Object) -> Value:
         error = raised(visit).alone | NONE
         calls.call_method(visit, manager.alone, "__exit__", Arguments.of(SCALAR, error, SCALAR))
         return calls.call_method(visit, manager.alone, "__enter__", Arguments())
-    elif isinstance(manager, Iterator) and manager.kind == "context":
-        return iteration.items(visit, visit.read(manager, Key.INNER))
     elif isinstance(manager, Data):
         return packages.use(visit, manager)
     return manager.alone
-
-
-def match(visit: Visit, node: ast.Match) -> None:
-    subject = expressions.evaluate(visit, node.subject)
-    endings = [visit.snapshot()]
-    for case in node.cases:
-        visit.resume(*endings)
-        patterns: Sequence[ast.AST] = list(ast.walk(case.pattern))
-        if any(
-            not isinstance(each, (ast.MatchValue, ast.MatchOr, ast.MatchSingleton, ast.MatchAs))
-            for each in patterns
-            if isinstance(each, ast.pattern)
-        ):
-            visit.node = node.subject
-            subject |= unknown.run(visit, subject)  # Taking it apart is not followed.
-        for pattern in patterns:
-            if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
-                names.bind(visit, name, subject)
-        if case.guard is not None:
-            expressions.evaluate(visit, case.guard)
-        endings.append(visit.snapshot())
-        statements.block(visit, case.body)
-        endings.append(visit.snapshot())
-    visit.resume(*endings)

@@ -36,7 +36,7 @@ from torchlint.proofs.state.objects import (
     Value,
     only,
 )
-from torchlint.proofs.state.visit import AUTOCAST, SWITCHED, Visit
+from torchlint.proofs.state.visit import AUTOCAST, EDITED, SWITCHED, Visit
 
 # These use up a generator expression before they return.
 _CONSUMERS = frozenset({"all", "any", "dict", "list", "max", "min", "set", "sorted", "sum", "tuple"})
@@ -100,6 +100,8 @@ def _subscript(visit: Visit, node: ast.Subscript) -> Value:
 
 def _call(visit: Visit, node: ast.Call) -> Value:
     function = node.func
+    if visit.mode & EDITED:
+        visit.program.edited_calls.add(node)
     callee = _attribute(visit, function, True) if isinstance(function, ast.Attribute) else evaluate(visit, function)
     arguments = Arguments()
     for argument in node.args:
@@ -258,12 +260,6 @@ def _yield(visit: Visit, node: ast.Yield | ast.YieldFrom) -> Value:
     return sent | value if isinstance(node, ast.YieldFrom) else sent
 
 
-def _await(visit: Visit, node: ast.Await) -> Value:
-    value = evaluate(visit, node.value)
-    visit.node = node
-    return unknown.run(visit, value)
-
-
 def _slice(visit: Visit, node: ast.Slice) -> Value:
     _any_of(visit, [each for each in (node.lower, node.upper, node.step) if each])
     return SCALAR
@@ -303,7 +299,6 @@ _EXPRESSIONS: dict[type[ast.AST], Callable[[Visit, Any], Value]] = {
     ast.Lambda: lambda visit, node: functions.make(visit, node),
     ast.Yield: _yield,
     ast.YieldFrom: _yield,
-    ast.Await: _await,
     ast.JoinedStr: _joined,
     ast.FormattedValue: _formatted,
     ast.Slice: _slice,

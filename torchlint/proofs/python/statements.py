@@ -152,13 +152,10 @@ _STATEMENTS: dict[type[ast.AST], Callable[[Visit, Any], None]] = {
     ast.ClassDef: lambda visit, node: classes.define(visit, node),
     ast.If: lambda visit, node: control.branch(visit, node),
     ast.For: lambda visit, node: control.loop(visit, node),
-    ast.AsyncFor: lambda visit, node: control.loop(visit, node),
     ast.While: lambda visit, node: control.loop(visit, node),
     ast.Break: lambda visit, node: control.jump(visit, node),
     ast.Continue: lambda visit, node: control.jump(visit, node),
     ast.Raise: lambda visit, node: control.throw(visit, node),
     ast.Try: lambda visit, node: control.attempt(visit, node),
     ast.With: lambda visit, node: control.within(visit, node),
-    ast.AsyncWith: lambda visit, node: control.within(visit, node),
-    ast.Match: lambda visit, node: control.match(visit, node),
 }

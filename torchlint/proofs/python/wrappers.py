@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchlint.proofs.libraries import switches, tensors
+from torchlint.proofs.libraries import switches
 from torchlint.proofs.python import calls, unknown
 from torchlint.proofs.state.objects import (
     NOTHING,
@@ -11,9 +11,7 @@ from torchlint.proofs.state.objects import (
     Arguments,
     BoundMethod,
     Class,
-    Iterator,
     Key,
-    Scalar,
     Value,
     Wrapper,
 )
@@ -23,21 +21,10 @@ KINDS = {
     "builtins.property": "property",
     "builtins.staticmethod": "staticmethod",
     "builtins.classmethod": "classmethod",
-    "functools.cached_property": "cached_property",
-    "functools.cache": "cache",
-    "functools.lru_cache": "cache",
     "functools.partial": "partial",
-    "contextlib.contextmanager": "context",
 }
-DESCRIPTORS = frozenset({"property", "cached_property", "staticmethod", "classmethod"})
-METHODS = frozenset({"setter", "getter", "deleter", "cache_clear"})
-
-
-def make(visit: Visit, name: str, arguments: Arguments) -> Value:
-    kind = KINDS[name]
-    if kind == "cache" and all(isinstance(each, Scalar) for each in arguments.everything):
-        return visit.heap.make(Wrapper, "cache maker", None).alone
-    return wrap(visit, kind, arguments)
+DESCRIPTORS = frozenset({"property", "staticmethod", "classmethod"})
+METHODS = frozenset({"setter", "getter", "deleter"})
 
 
 def wrap(visit: Visit, kind: str, arguments: Arguments) -> Value:
@@ -57,8 +44,6 @@ def wrap(visit: Visit, kind: str, arguments: Arguments) -> Value:
 
 def call(visit: Visit, wrapper: Wrapper, arguments: Arguments) -> Value:
     inner = visit.read(wrapper, Key.INNER)
-    if wrapper.kind == "cache maker":
-        return wrap(visit, "cache", arguments)
     if wrapper.kind == "transparent":
         for each in arguments.get(0) - UNKNOWN if inner else ():  # `wraps` copies the attributes.
             visit.store(each, None, NOTHING.union(*map(visit.load, inner)))
@@ -69,16 +54,7 @@ def call(visit: Visit, wrapper: Wrapper, arguments: Arguments) -> Value:
         return switches.call(visit, wrapper, arguments)
     if wrapper.kind == "partial":
         arguments = _completed(visit, wrapper, arguments)
-    result = calls.call(visit, inner, arguments)
-    if wrapper.kind == "cache":
-        visit.obligation.on_identity(visit, tensors.opened(visit, arguments.everything))
-        visit.write(wrapper, Key.RESULT, result)
-        return visit.read(wrapper, Key.RESULT)
-    if wrapper.kind == "context":
-        manager = visit.heap.make(Iterator, "context", visit.site())
-        visit.write(manager, Key.INNER, result)
-        return manager.alone
-    return result
+    return calls.call(visit, inner, arguments)
 
 
 def _completed(visit: Visit, partial: Wrapper, later: Arguments) -> Arguments:
@@ -91,7 +67,7 @@ def _completed(visit: Visit, partial: Wrapper, later: Arguments) -> Arguments:
     return whole
 
 
-def describe(visit: Visit, wrapper: Wrapper, cls: Class, instances: Value, name: str) -> Value:
+def describe(visit: Visit, wrapper: Wrapper, cls: Class, instances: Value) -> Value:
     """Reading a descriptor from `instances`, or from the class if there are none."""
     inner = visit.read(wrapper, Key.INNER)
     if wrapper.kind == "staticmethod":
@@ -100,7 +76,4 @@ def describe(visit: Visit, wrapper: Wrapper, cls: Class, instances: Value, name:
         return NOTHING.union(*(visit.heap.make(BoundMethod, each, cls.alone).alone for each in inner))
     if not instances:
         return wrapper.alone
-    result = calls.call(visit, inner - SCALAR, Arguments.of(instances))
-    for each in instances if wrapper.kind == "cached_property" else ():
-        visit.store(each, name, result)
-    return result
+    return calls.call(visit, inner - SCALAR, Arguments.of(instances))

@@ -30,8 +30,6 @@ class Key:
     BASES = frozenset({"bases"})
     """Of a class; or of a tensor, those whose memory it shares without their graph."""
     HOOKS = frozenset({"hooks"})
-    INNER_HOOKS = frozenset({"inner hooks"})
-    """Those on the parts of a package's model."""
     DISTRIBUTED = frozenset({"distributed"})
     """Not empty if `DistributedDataParallel` wraps a module."""
     INNER = frozenset({"inner"})

@@ -24,7 +24,9 @@ class Variables:
 _KNOWN: WeakKeyDictionary[ast.AST, Variables] = WeakKeyDictionary()
 
 
-class _Own(Index):
+class OwnIndex(Index):
+    """Without the functions and classes inside it."""
+
     _stop_at = _NESTED
 
 
@@ -47,7 +49,7 @@ def _variables_of(node: ast.AST) -> Variables:
         body = [node.body] if isinstance(node, ast.Lambda) else [*node.body]
         local.update(parameters(node.args))
     whole = Index(*body)
-    own = _Own(*body) if whole.nodes(*_NESTED) else whole
+    own = OwnIndex(*body) if whole.nodes(*_NESTED) else whole
     targets = {name for each in own.nodes(ast.comprehension) for name in ast.walk(each.target)}
     stored = [name for name in own.nodes(ast.Name) if type(name.ctx) is not ast.Load]
     if not isinstance(node, ast.GeneratorExp):  # Its `:=` binds in the function around it.

@@ -49,6 +49,8 @@ CALLED_BACK = 8
 """No call in sight runs it, so it may run while the edited code runs."""
 IMAGINED = 16
 """It runs under a call that stands for those of outsiders."""
+IMPLICIT = 32
+"""It runs under a special method that the edited code may or may not call."""
 
 Bindings = dict[str, Value]
 P = ParamSpec("P")
@@ -118,6 +120,7 @@ class WholeProgram:
         self.leaked_mode = 0
         """Switches that last beyond a block in sight."""
         self.has_graph_text = False
+        self.edited_calls: set[ast.Call] = set()
         self.steps = self.depth = 0
 
     def start(self, key: Hashable, scope: Scope, run: Callable[[Visit], object], *, is_outside: bool = True) -> None:
