@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from torchlint.findings.fix import Fix
 from torchlint.findings.safety import Claim, Detached, Gap, GradOff, Offsets, Proof
@@ -19,6 +20,7 @@ from torchlint.proofs.obligations.grad_off import GradOffObligation
 from torchlint.proofs.obligations.late_cat import LateCatObligation
 from torchlint.proofs.python import imports, unknown
 from torchlint.proofs.state.objects import Function
+from torchlint.proofs.state.variables import OwnIndex
 from torchlint.proofs.state.visit import Harm, TooLarge, Unproved, WholeProgram
 
 MAX_STEPS_PER_FILE = 2_000_000
@@ -35,6 +37,7 @@ class Prover:
         self._too_large: Gap | None = None
         self._steps = 0
         self._calls_at_gap: dict[object, frozenset[ast.AST | None]] = {}
+        self._out_of_sight: dict[ast.AST, str] = {}
         self._outcomes: dict[Claim, Proof | Gap] = {}
 
     def settle(self, fixes: list[Fix]) -> list[Fix | Gap]:
@@ -91,6 +94,8 @@ class Prover:
         program = WholeProgram(self._project, obligation, self._importers, unknown.escape)
         try:
             self._discharge(program, obligation)
+        except Unproved as gap:
+            raise obligation.deferred or gap from None
         finally:
             self._steps += program.steps + self._tree.size
             program.release()
@@ -126,14 +131,25 @@ class Prover:
 
     def _obligation(self, claim: Claim) -> Obligation:
         if isinstance(claim, GradOff):
+            self._raise_known_gap(claim)
             unless = ast.parse(claim.unless, mode="eval").body if claim.unless else None
-            return GradOffObligation(self._statements(claim.statements), unless)
+            return GradOffObligation(self._statements(claim.statements), unless, self._out_of_sight)
         if isinstance(claim, Detached):
             arithmetic = self._tree.nodes(ast.BinOp)
             operands: set[ast.AST] = {side for node in arithmetic for side in (node.left, node.right)}
             operands.update(node.value for node in self._tree.nodes(ast.AugAssign))
             return DetachedObligation(self._expressions(claim.tensors), self._expressions(claim.checked), operands)
         return LateCatObligation(self._statements([claim.loop])[0], claim.variables, self._expressions(claim.pieces))
+
+    def _raise_known_gap(self, claim: GradOff) -> None:
+        """An earlier interpretation may have shown that the block runs code out of sight."""
+        if self._out_of_sight and not claim.unless:
+            statements = self._statements(claim.statements)
+            body = (each.body if isinstance(each, ast.FunctionDef) else [each] for each in statements)
+            own = OwnIndex(*chain.from_iterable(body))
+            for node, gap in self._out_of_sight.items():
+                if node in own.nodes(type(node)):
+                    raise Unproved(gap, [node])
 
     @cached_property
     def _tree(self) -> Index:

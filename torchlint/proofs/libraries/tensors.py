@@ -35,7 +35,7 @@ from torchlint.proofs.state.objects import (
     may_be_true,
     only,
 )
-from torchlint.proofs.state.visit import CALLED_BACK, EDITED, Visit, remembered
+from torchlint.proofs.state.visit import CALLED_BACK, EDITED, IMPLICIT, Visit, remembered
 from torchlint.tables import effects, frameworks, torch_api
 from torchlint.tables.effects import Returns
 
@@ -69,6 +69,8 @@ def derive(
 ) -> Value:
     """The result of an operation or layer that autograd records."""
     graph = visit.obligation.recorded(visit, graph_of(visit, operands))
+    if visit.mode & IMPLICIT and graph_of(visit, only(operands, Tensor)) >= KEPT:
+        visit.obligation.on_grad_mode(visit)
     if name in effects.LAID_OUT_BY_GRAPH and graph >= DROPPED and not _pools_all(visit.node):
         visit.gap("takes another kernel without a graph, which lays out its result in another way")
     return make(visit, graph, part, saves=saves or name in effects.SAVES_FOR_BACKWARD, numbers=numbers)

@@ -20,14 +20,14 @@ class Obligation:
     """Expressions whose values go through `on_value`."""
     minded_modes = EDITED | IMAGINED
     """Calls that differ only in the other bits of their mode share a summary."""
-    implicit_modes: tuple[int, ...] = (0,)
-    """Those in which special methods such as `__len__` are run, since their calls are not followed."""
     minds_memory = False
     """Whether it matters which tensors share memory, which are overwritten, and what numbers they hold."""
 
     def __init__(self) -> None:
         self.edited: dict[Activation, None] = {}
         """The activations that hold the edit."""
+        self.deferred: Unproved | None = None
+        """The first gap, if interpretation has gone on after it."""
 
     @property
     def nodes(self) -> list[ast.AST]:
@@ -72,6 +72,9 @@ class Obligation:
 
     def on_grad_mode(self, visit: Visit) -> None:
         """The grad mode is read, or set for good."""
+
+    def on_return(self, visit: Visit) -> None:
+        """A pass over an activation has ended."""
 
     def on_suspend(self, visit: Visit) -> None:
         """A generator yields."""

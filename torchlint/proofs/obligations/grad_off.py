@@ -22,19 +22,20 @@ from torchlint.proofs.state.visit import (
     WholeProgram,
 )
 
+_OUT_OF_SIGHT = "runs code that is out of sight, and may need grad"
 _AUTOCAST = "may run under autocast, whose cache of weights would keep them without a graph for the training pass"
 
 
 class GradOffObligation(Obligation):
-    implicit_modes = (0, EDITED | IMPLICIT)
-
-    def __init__(self, statements: list[ast.AST], unless: ast.expr | None) -> None:
+    def __init__(self, statements: list[ast.AST], unless: ast.expr | None, out_of_sight: dict[ast.AST, str]) -> None:
+        """`out_of_sight` gets the gap of each place in the edited function that runs such code."""
         super().__init__()
         self.decorated = {node for node in statements if isinstance(node, ast.FunctionDef)}
         self.region = {node for node in statements if node not in self.decorated}
         self.minded_modes |= AUTOCAST | IMPLICIT | (SWITCHED if unless else 0)
         self._unless = unless
         self._turns_grad_on = False
+        self._out_of_sight = out_of_sight
 
     def enter(self, visit: Visit) -> None:
         node = visit.node
@@ -62,19 +63,32 @@ class GradOffObligation(Obligation):
         return DROPPED if graph and visit.is_edited else graph
 
     def on_differentiate(self, visit: Visit, graph: Value) -> None:
+        if self.deferred:  # Another claim may do harm here, which is worth more to know than a gap.
+            raise self.deferred
         if visit.is_edited:
-            raise (Unproved if visit.mode & IMPLICIT else Harm)(visit.describe("needs grad to be on"))
+            raise Harm(visit.describe("needs grad to be on"))
+        self.on_grad_mode(visit)
         super().on_differentiate(visit, graph)
 
     def on_fast_path(self, visit: Visit, graph: Value) -> None:
         super().on_fast_path(visit, DROPPED if visit.is_edited else graph)
 
     def on_unknown(self, visit: Visit) -> None:
-        if visit.is_edited and not visit.mode & IMPLICIT:
-            visit.gap("runs code that is out of sight, and may need grad")
+        """The function is interpreted to its end, since its other claims are likely to fail in the same way."""
+        is_own = visit.activation in self.edited
+        if is_own and visit.node and (visit.is_edited or self.deferred):
+            self._out_of_sight.setdefault(visit.node, visit.describe(_OUT_OF_SIGHT))
+        if visit.is_edited:
+            self.deferred = visit.gap_for(_OUT_OF_SIGHT)
+            if not is_own:
+                raise self.deferred
+
+    def on_return(self, visit: Visit) -> None:
+        if self.deferred and visit.activation in self.edited:
+            raise self.deferred
 
     def on_grad_mode(self, visit: Visit) -> None:
-        if visit.is_edited:
+        if visit.is_edited or visit.mode & IMPLICIT:
             visit.gap("depends on the grad mode")
 
     def on_suspend(self, visit: Visit) -> None:

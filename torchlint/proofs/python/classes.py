@@ -21,7 +21,7 @@ from torchlint.proofs.state.objects import (
     Object,
     Value,
 )
-from torchlint.proofs.state.visit import AUTOCAST, CALLED_BACK, IMAGINED, SWITCHED, Visit, remembered
+from torchlint.proofs.state.visit import AUTOCAST, CALLED_BACK, IMAGINED, IMPLICIT, SWITCHED, Visit, remembered
 from torchlint.tables import effects
 from torchlint.tables.effects import Effects
 
@@ -161,9 +161,7 @@ def instantiate(visit: Visit, cls: Class, arguments: Arguments) -> Value:
     calls.call_method(visit, instance.alone, "__init__", arguments)
     if dataclasses:
         _fill_fields(visit, instance, dataclasses, arguments)
-    for mode in visit.obligation.implicit_modes:
-        run = partial(_call_implicit, instance, mode)
-        visit.program.start(("implicit", instance, mode), cls.scope, run, is_outside=False)
+    visit.program.start(("implicit", instance), cls.scope, partial(_call_implicit, instance), is_outside=False)
     return instance.alone
 
 
@@ -183,8 +181,8 @@ def _fill_fields(visit: Visit, instance: Instance, dataclasses: list[Class], arg
     calls.call_method(visit, instance.alone, "__post_init__", Arguments.any_of(arguments.everything))
 
 
-def _call_implicit(instance: Instance, mode: int, visit: Visit) -> None:
-    visit.node, visit.mode = instance.cls.node, mode | CALLED_BACK | SWITCHED | AUTOCAST
+def _call_implicit(instance: Instance, visit: Visit) -> None:
+    visit.node, visit.mode = instance.cls.node, IMPLICIT | CALLED_BACK | SWITCHED | AUTOCAST
     for name in member_names(visit, instance.cls):
         if name in effects.IMPLICIT_METHODS:
             result = calls.call_method(visit, instance.alone, name, Arguments.any_of(instance.alone | SCALAR))

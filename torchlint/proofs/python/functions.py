@@ -170,3 +170,4 @@ def _interpret(activation: Activation) -> None:
         statements.block(visit, node.body)
         if visit.is_live and not visit.program.variables_of(node).is_generator:
             visit.write(visit.scope, Key.RESULT, NONE)
+    visit.obligation.on_return(visit)

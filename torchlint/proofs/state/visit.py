@@ -50,7 +50,7 @@ CALLED_BACK = 8
 IMAGINED = 16
 """It runs under a call that stands for those of outsiders."""
 IMPLICIT = 32
-"""It runs under a special method that the edited code may or may not call."""
+"""It runs under a special method such as `__len__`, which the edited code may call unseen."""
 
 Bindings = dict[str, Value]
 P = ParamSpec("P")
@@ -148,6 +148,8 @@ class WholeProgram:
             while self.heap.due:
                 if (task := self.heap.due.popleft()).is_due:
                     self.heap.run(task)
+                if self.obligation.deferred:
+                    raise self.obligation.deferred
             for activation in self.activations.values():
                 if activation.unresolved:
                     activation.given_up |= activation.unresolved
@@ -190,10 +192,13 @@ class Visit:
 
     @property
     def is_edited(self) -> bool:
-        return bool(self.mode & EDITED)
+        return bool(self.mode & EDITED) and not self.obligation.deferred
 
     def gap(self, predicate: str) -> NoReturn:
-        raise Unproved(self.describe(predicate), self._edited_calls() if self.is_edited else ())
+        raise self.gap_for(predicate)
+
+    def gap_for(self, predicate: str) -> Unproved:
+        return Unproved(self.describe(predicate), self._edited_calls() if self.is_edited else ())
 
     def _edited_calls(self) -> set[ast.AST | None]:
         found, running = {self.node}, [self.activation]
