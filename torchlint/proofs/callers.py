@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 from torchlint.project.index import FileIndex
 from torchlint.project.workspace import Project
 from torchlint.proofs.python import attributes, calls, classes, iteration
-from torchlint.proofs.state.heap import contents, named_cells
+from torchlint.proofs.state.heap import cell_of, contents, named_cells
 from torchlint.proofs.state.objects import (
     DROPPED,
     NOTHING,
@@ -130,32 +130,26 @@ def _leading_names(program: WholeProgram, objects: list[Object]) -> set[str]:
     return found
 
 
-def _inside(holder: Object) -> Iterable[Object]:
+def _inside(holder: Object) -> Value:
     found = contents(holder)
-    if isinstance(holder, BoundMethod):
-        found.append(holder.function)
-    if isinstance(holder, Function) and holder.scope.parent is not None:
-        found.append(holder.scope)
-    if isinstance(holder, Instance):
-        found.append(holder.cls)
-    if isinstance(holder, Class) and Key.BASES in holder.fields.cells:
-        found += holder.fields.cells[Key.BASES].value
-    return found
+    if type(holder) is BoundMethod:
+        return found | holder.function.alone
+    if type(holder) is Function and holder.scope.parent is not None:
+        return found | holder.scope.alone
+    if type(holder) is Instance:
+        return found | holder.cls.alone
+    return found | cell_of(holder, Key.BASES).value if type(holder) is Class else found
 
 
 def _holders(objects: list[Object], is_wanted: Callable[[Object], bool]) -> set[Object]:
     """The wanted objects, and all from which one of them can be reached."""
-    outer: dict[Object, list[Object]] = {}
-    for holder in objects:
-        for each in () if isinstance(holder, (Scalar, Imported)) else _inside(holder):
-            outer.setdefault(each, []).append(holder)
-    found = [each for each in (*DROPPED, *objects) if is_wanted(each)]
-    seen = set(found)
-    for each in found:
-        fresh = set(outer.get(each, ())) - seen
-        seen |= fresh
-        found += fresh
-    return seen
+    found = {each for each in (*DROPPED, *objects) if is_wanted(each)}
+    others = {each: _inside(each) for each in objects if not isinstance(each, (Scalar, Imported))}
+    while fresh := [holder for holder, inside in others.items() if not found.isdisjoint(inside)]:
+        found.update(fresh)
+        for holder in fresh:
+            del others[holder]
+    return found
 
 
 def call_from_outside(program: WholeProgram, function: Function) -> None:

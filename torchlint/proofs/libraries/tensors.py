@@ -41,6 +41,7 @@ from torchlint.tables.effects import Returns
 
 _ITERABLES = frozenset({Iterator, Instance, Layer})
 _HOLDERS = frozenset({Collection, Data})
+_OPAQUE_OPTIONS = ("out", "distance_function")
 _PARAMETERS = "parameters"
 _AUTOGRAD_METHODS = frozenset({"backward", "register_hook", "register_post_accumulate_grad_hook", "retain_grad"})
 
@@ -54,7 +55,8 @@ def make(
         tensor = visit.heap.make(Tensor, (visit.node, visit.mode, graph, part), saves, numbers)
     else:
         tensor = visit.heap.make(Tensor, (site, graph))
-    visit.write(tensor, Key.GRAPH, graph)
+    if graph:
+        visit.write(tensor, Key.GRAPH, graph)
     return tensor.alone
 
 
@@ -133,8 +135,9 @@ _remembered_graph_of = remembered(_graph_of)
 
 def drawn(visit: Visit, operands: Value) -> Value:
     """With what torch may get by iterating over them."""
-    others = frozenset([each for each in operands if type(each) in _ITERABLES])
-    return operands | iteration.items(visit, others) if others else operands
+    if _ITERABLES.isdisjoint(map(type, operands)):
+        return operands
+    return operands | iteration.items(visit, only(operands, *_ITERABLES))
 
 
 def all_save(operands: Value) -> bool:
@@ -338,7 +341,7 @@ def call_function(visit: Visit, name: str, arguments: Arguments) -> Value:
 def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Value:
     given = drawn(visit, arguments.everything)
     first = drawn(visit, arguments.get(0, "input")) or given
-    if any(may_be_true(arguments.keywords.get(option, NOTHING)) for option in ("out", "distance_function")):
+    if arguments.keywords and any(may_be_true(arguments.keywords.get(each, NOTHING)) for each in _OPAQUE_OPTIONS):
         return unknown.run(visit, given)
     if name not in torch_api.METADATA or name in ("allclose", "equal"):
         visit.obligation.recorded(visit, graph_of(visit, given))  # Even where there is no gradient, torch looks.

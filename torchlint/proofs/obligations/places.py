@@ -21,19 +21,19 @@ from torchlint.tables import effects
 
 def check(program: WholeProgram) -> None:
     for holder in program.heap.objects.values():
-        for key, cell in list(holder.fields.cells.items()):
+        for key, cell in () if isinstance(holder, (Scope, Collection, Iterator)) else list(holder.fields.cells.items()):
             if cell.value and not _is_plain(holder, key) and _has_dropped_graph(program, cell.value):
                 place = f"`{key}`" if isinstance(key, str) else "a place"
                 raise Unproved(f"the graph is kept in {place} whose readers are not all followed")
 
 
 def _is_plain(holder: Object, key: object) -> bool:
-    """Variables, containers, iterators, arrays, and the attributes that the project's objects are given by name."""
+    """Besides variables, containers and iterators: arrays, and what the project's objects are given by name."""
     if isinstance(holder, Instance):
         return key is Key.ALL or isinstance(key, str)
     if isinstance(holder, Data):
         return holder.maker.startswith(effects.MAY_KEEP_GRAPHS)
-    return isinstance(holder, (Scope, Collection, Iterator)) or (isinstance(holder, Tensor) and key is Key.BASES)
+    return isinstance(holder, Tensor) and key in (Key.BASES, Key.GRAPH)
 
 
 def _has_dropped_graph(program: WholeProgram, value: Value) -> bool:

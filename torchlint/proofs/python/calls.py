@@ -47,11 +47,13 @@ def call(visit: Visit, callee: Value, arguments: Arguments) -> Value:
             has_instances = True
         elif kind is Layer:
             has_layers = True
-        elif isinstance(each, Wrapper):
+        elif type(each) is Wrapper:
             result |= _call_holder(visit, each, arguments)
         else:
             result |= _call(visit, each, arguments)
         visit.node = node
+    if not (has_layers or has_instances):
+        return result
     for layer in forward.distinct(visit, callee) if has_layers else ():
         result |= _call_holder(visit, layer, arguments)
         visit.node = node

@@ -34,7 +34,6 @@ from torchlint.proofs.state.objects import (
     Selector,
     Tensor,
     Value,
-    only,
 )
 from torchlint.proofs.state.visit import AUTOCAST, EDITED, SWITCHED, Visit
 
@@ -60,6 +59,8 @@ def annotate(visit: Visit, annotation: ast.expr | None) -> None:
 
 def evaluate(visit: Visit, node: ast.expr) -> Value:
     visit.node = node
+    if type(node) is ast.Name and node not in visit.obligation.watched:  # Nearly half of all expressions.
+        return names.load(visit, node.id)
     interpret = _EXPRESSIONS.get(type(node))
     if interpret is None:
         visit.gap("is not followed")
@@ -120,7 +121,11 @@ def _call(visit: Visit, node: ast.Call) -> Value:
         else:
             calls.spread_keywords(visit, arguments, value)
     visit.node = node
-    if isinstance(function, ast.Name) and hasattr(builtins, function.id) and callee == only(callee, *_UNCALLABLE):
+    if (
+        type(function) is ast.Name
+        and all(isinstance(each, _UNCALLABLE) for each in callee)
+        and hasattr(builtins, function.id)
+    ):
         callee |= callee and packages.named(visit, f"builtins.{function.id}")  # The variable has its name only later.
     entered = visit.functions_entered
     result = calls.call(visit, callee, arguments)

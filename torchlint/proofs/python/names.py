@@ -6,9 +6,11 @@ import ast
 import builtins
 
 from torchlint.proofs.libraries import packages
+from torchlint.proofs.state.heap import is_marked
 from torchlint.proofs.state.objects import NOTHING, SCALAR, Class, Function, Imported, Key, Scope, Value
 from torchlint.proofs.state.visit import Visit
 
+_DEFINITIONS = frozenset({Function, Class, Imported, Scope})
 _SET_BY_PYTHON = frozenset({"__file__", "__doc__", "__package__", "__name__", "NotImplemented", "Ellipsis"})
 
 
@@ -19,15 +21,19 @@ def from_elsewhere(name: str) -> tuple[str, str]:
 
 def is_definition(value: Value) -> bool:
     """Functions, classes and modules are taken not to be replaced by code out of sight."""
-    return bool(value) and all(isinstance(each, (Function, Class, Imported, Scope)) for each in value)
+    return bool(value) and _DEFINITIONS.issuperset(map(type, value))
 
 
 def load(visit: Visit, name: str) -> Value:
-    scope, value = visit.scope, visit.variable(name)
+    value = visit.bindings.get(name)
+    if name not in visit.comprehended:
+        visit.memo.variables[name] = value
     if value is None:
         return _load_outer(visit, name)
-    if visit.defining or name in visit.comprehended or not _is_shared(visit, name):
+    own = visit.own
+    if (own and name not in own.captured) or visit.defining or name in visit.comprehended:
         return value
+    scope = visit.scope
     is_a_dict_too = visit.read(scope, Key.KEYS)  # Through `globals()`.
     value |= visit.read(scope, name if is_a_dict_too else from_elsewhere(name))
     return value | visit.read(scope, Key.COMPUTED if is_definition(value) else Key.ANY)
@@ -39,8 +45,10 @@ def _is_shared(visit: Visit, name: str) -> bool:
 
 def _load_outer(visit: Visit, name: str) -> Value:
     home, passed = _home(visit, name)
-    value = member(visit, home, name).union(*(visit.read(scope, name) for scope in passed))
-    if home.parent is not None or visit.read(home, name):
+    value = member(visit, home, name)
+    for scope in passed:
+        value |= visit.read(scope, name)
+    if home.parent is not None or is_marked(home, name):
         return value
     if name in _SET_BY_PYTHON:
         return SCALAR

@@ -15,6 +15,7 @@ from torchlint.proofs.state.objects import (
     Class,
     Collection,
     CommandLine,
+    Constant,
     Data,
     Imported,
     Instance,
@@ -56,6 +57,7 @@ _METHODS: dict[type[ast.AST], str] = {
     ast.NotIn: "contains",
 }
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+_NUMBERS = frozenset({Tensor, Scalar, Constant})
 _RECORDS = (Collection, Data, Instance, CommandLine)
 _JOINING = frozenset({"add", "mul", "or", "and", "sub", "xor"})
 
@@ -80,10 +82,13 @@ def binary(visit: Visit, operator: ast.operator, left: Value, right: Value) -> V
     if all(isinstance(each, Scalar) for each in both):
         return SCALAR | (both & GRAPH_TEXT)
     text.forbid(visit, both)
+    kinds = set(map(type, both))
+    if Tensor in kinds and kinds <= _NUMBERS and name != "mod":
+        has_scalars = any(isinstance(each, Scalar) for each in left) and any(isinstance(each, Scalar) for each in right)
+        return _arithmetic(visit, name, left, right) | (SCALAR if has_scalars else NOTHING)
     result = _overloaded(visit, left, name, right) | _overloaded(visit, right, f"r{name}", left)
     if only(both, Tensor) or tensors.graph_of(visit, only(both, Data)):
-        numbers = dtypes.promoted(left, right) if visit.obligation.minds_memory else None
-        result |= tensors.derive(visit, both, saves=name == "pow" or tensors.all_save(both), numbers=numbers)
+        result |= _arithmetic(visit, name, left, right)
     # A tensor on either side makes the result one. What follows is for operands that are none.
     left_rest, right_rest = (side - only(side, Tensor) for side in (left, right))
     if left >= UNKNOWN:
@@ -111,6 +116,11 @@ def binary(visit: Visit, operator: ast.operator, left: Value, right: Value) -> V
     if layers := modules.only_modules(visit, rest):
         result |= modules.sequence_of(visit, NOTHING.union(*(modules.entries(visit, each) for each in layers)))
     return result
+
+
+def _arithmetic(visit: Visit, name: str, left: Value, right: Value) -> Value:
+    both, numbers = left | right, dtypes.promoted(left, right) if visit.obligation.minds_memory else None
+    return tensors.derive(visit, both, saves=name == "pow" or tensors.all_save(both), numbers=numbers)
 
 
 def _of_unknown(visit: Visit, operand: Value) -> Value:

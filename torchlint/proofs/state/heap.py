@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from torchlint.proofs.state.objects import (
     FIRST_SERIAL,
     KEPT,
+    NOTHING,
     SCALAR,
     UNKNOWN,
     UNPICKLED,
@@ -30,7 +31,7 @@ from torchlint.proofs.state.objects import (
 
 P = ParamSpec("P")
 T = TypeVar("T", bound=Object)
-_DERIVED = (Key.BASES, Key.GRAPHS_INSIDE)
+_DERIVED = frozenset({Key.BASES, Key.GRAPHS_INSIDE})
 _MAX_STRINGS = 12
 _PASSIVE = (Collection, Data, Tensor)
 
@@ -78,7 +79,10 @@ class Heap:
         cell = holder.fields.cells.get(key) or cell_of(holder, key)
         if value <= cell.value or not (fresh := _fresh(cell.value, value)):
             return False
-        self._grow(cell, fresh)
+        if cell.readers or cell.followers:
+            self._grow(cell, fresh)
+        else:
+            cell.value = cell.value | fresh if cell.value else fresh
         if key is Key.ALL and (inside := holder.fields.cells.get(Key.GRAPHS_INSIDE)):
             self._collect(inside, fresh)
         return True
@@ -140,10 +144,10 @@ def _fresh(old: Value, new: Value) -> Value:
     fresh = new - old
     if old >= UNKNOWN or fresh >= UNKNOWN:  # What has escaped is among the things that it may be.
         fresh = frozenset([each for each in fresh if not (each.fields.has_escaped and type(each) in _PASSIVE)])
+    if not old >= SCALAR and len(old) + len(fresh) <= _MAX_STRINGS:
+        return fresh
     texts = [each for each in fresh if type(each) is Constant and type(each.value) is str]
-    if texts and (old >= SCALAR or len(old) + len(fresh) > _MAX_STRINGS):
-        return fresh.difference(texts) | (SCALAR - old)
-    return fresh
+    return fresh.difference(texts) | (SCALAR - old) if texts else fresh
 
 
 def join(into: dict[str, Value], other: dict[str, Value]) -> bool:
@@ -170,16 +174,14 @@ def named_cells(holder: Object) -> dict[str, Value]:
     return {key: cell.value for key, cell in holder.fields.cells.items() if isinstance(key, str) and cell.value}
 
 
-def contents(holder: Object) -> list[Object]:
+def contents(holder: Object) -> Value:
     """Everything that can be got out of `holder`, as it is now."""
-    found = [each for key, cell in holder.fields.cells.items() if key not in _DERIVED for each in cell.value]
-    if isinstance(holder, (BoundMethod, Super)):
-        found += holder.receivers
-    elif isinstance(holder, TensorMethod):
-        found += holder.tensors
-    elif isinstance(holder, BuiltinMethod):
-        found.append(holder.receiver)
-    return found
+    found = NOTHING.union(*[cell.value for key, cell in holder.fields.cells.items() if key not in _DERIVED])
+    if type(holder) is BoundMethod or type(holder) is Super:
+        return found | holder.receivers
+    if type(holder) is TensorMethod:
+        return found | holder.tensors
+    return found | holder.receiver.alone if type(holder) is BuiltinMethod else found
 
 
 def is_marked(holder: Object, key: Hashable) -> bool:

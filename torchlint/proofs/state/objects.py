@@ -333,4 +333,4 @@ def keys_of(value: Value) -> Sequence[str | None]:
 
 
 def may_be_true(value: Value) -> bool:
-    return not all(type(each) is Constant and not each.value for each in value)
+    return bool(value) and not all(type(each) is Constant and not each.value for each in value)

@@ -307,8 +307,9 @@ class Visit:
     def store(self, holder: Object, key: str | int | None, value: Value) -> None:
         if not value:
             return
-        if type(key) is str and not is_marked(holder, key):
-            self.heap.wake(cell_of(holder, Key.NAMES))
+        cells = holder.fields.cells
+        if type(key) is str and Key.NAMES in cells and not is_marked(holder, key):
+            self.heap.wake(cells[Key.NAMES])
         self.write(holder, Key.ANY if key is None else key, value)
         self.write(holder, Key.ALL, value)
         if key is None and type(holder) is not Data:
