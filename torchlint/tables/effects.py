@@ -96,6 +96,7 @@ _BY_PREFIX = {
         torch.cuda.amp torch.cuda.graph torch.cuda.graphs torch.cuda.make_graphed_callables torch.cuda.comm
         torch.optim.swa_utils torch.distributions.transforms types.MethodType types.FunctionType
         collections.ChainMap collections.UserDict collections.UserList
+        numpy.array2string numpy.array_repr numpy.array_str numpy.bytes_ numpy.char numpy.str_ numpy.strings
     """,
 }
 _EFFECTS = {prefix: effects for effects, prefixes in _BY_PREFIX.items() for prefix in prefixes.split()}
@@ -193,15 +194,15 @@ ALWAYS_IN_OUTPUT = _set("logits last_hidden_state data")
 # Their models are made of whatever has been registered with them, or patched into them.
 MODEL_PACKAGES = ("transformers.", "timm.", "torchvision.", "torch_geometric.", "einops.")
 TO_TEXT = frozenset(f"builtins.{name}" for name in _set("ascii format repr str"))
-# These print, log or plot. Whatever else reads a tensor may save it, or hand back its text.
+# These print, log or plot. Whatever else reads a tensor, a file too, may save it or hand back its text.
 _SHOWING = (
     *("builtins.print", "pprint.pprint", "tqdm.tqdm.write", "termcolor.cprint", "warnings.warn", "wandb.log"),
-    *("sys.stdout.write", "sys.stderr.write", "torchvision.utils.save_image", "matplotlib.", "seaborn."),
+    *("torchvision.utils.save_image", "matplotlib.", "seaborn."),
 )
 _LOGGING = _set("critical debug error exception info log success warn warning")
 SHOWING_METHODS = _LOGGING | _set("""
     add_histogram add_image add_images add_scalar add_scalars add_text log_metric log_metrics log_value set_description
-    set_postfix set_postfix_str write
+    set_postfix set_postfix_str
 """)
 ONLY_COMPUTES = ("math.", "cmath.", "sklearn.metrics.", "scipy.stats.", "torch.cuda.")
 CAPTURES_TEXT = _set("io.StringIO contextlib.redirect_stdout logging.handlers")

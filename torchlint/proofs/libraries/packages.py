@@ -149,7 +149,8 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
         return unknown.run(visit, given)
     if found is not Effects.READS and only(given, Class, Instance, Layer):
         return unknown.run(visit, given)
-    is_shown = effects.only_shows(name) and not only(arguments.named("file"), Instance, Unknown)
+    streams = arguments.named("file") | arguments.named("stream")
+    is_shown = effects.only_shows(name) and streams == only(streams, Imported, Scalar)
     text.write_out(visit, NOTHING if name.startswith(effects.ONLY_COMPUTES) else given, is_shown=is_shown)
     decorated = _read(visit, given)
     if found is Effects.READS and name != "builtins.print":
@@ -357,6 +358,8 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
         return unknown.run(visit, data.alone | given | defined)
     if data.maker.startswith(("pandas.", "array")) and name not in effects.PLAIN_ACCESS:  # As `to_pickle`.
         text.write_out(visit, data.alone, is_shown=False)
+    if any(type(each) is Imported and each.name in effects.TO_TEXT for each in given):  # As a dtype, or to be mapped.
+        text.write_out(visit, data.alone | given, is_shown=False)
     if name == "shuffle":
         call(visit, "random.shuffle", arguments)
     result = NOTHING
@@ -364,7 +367,8 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
         result = tensors.call_method(visit, data.alone, name, arguments)
         if name not in effects.KEEPING_METHODS and not _callables(visit.load(data)):
             _read(visit, given)
-            return result if effects.OPERATIONS.get(name) in effects.NEVER_HOLDS else result | held_by(visit, data)
+            is_of_tensor = effects.OPERATIONS.get(name) in effects.NEVER_HOLDS or name == "numpy"
+            return result if is_of_tensor else result | held_by(visit, data)
     if not data.maker.startswith(effects.MAY_KEEP_GRAPHS) and (graph := tensors.graph_of(visit, given)) >= DROPPED:
         unknown.escape(visit, graph)
     if not data.maker.startswith(("torch", "array", "types.")):

@@ -71,11 +71,16 @@ def derive(
 ) -> Value:
     """The result of an operation or layer that autograd records."""
     graph = visit.obligation.recorded(visit, graph_of(visit, operands))
-    if visit.mode & IMPLICIT and graph_of(visit, only(operands, Tensor)) >= KEPT:
-        visit.obligation.on_grad_mode(visit)
+    _check_if_implicit(visit, operands)
     if name in effects.LAID_OUT_BY_GRAPH and graph >= DROPPED and not _pools_all(visit.node):
         visit.gap("takes another kernel without a graph, which lays out its result in another way")
     return make(visit, graph, part, saves=saves or name in effects.SAVES_FOR_BACKWARD, numbers=numbers)
+
+
+def _check_if_implicit(visit: Visit, operands: Value) -> None:
+    """What a special method computes from a graph depends on the mode of a caller that is not followed."""
+    if visit.mode & IMPLICIT and graph_of(visit, only(operands, Tensor)) >= KEPT:
+        visit.obligation.on_grad_mode(visit)
 
 
 def _pools_all(call: ast.AST | None) -> bool:
@@ -158,6 +163,7 @@ def spent(visit: Visit, value: Value) -> Value:
 
 def view(visit: Visit, bases: Value) -> Value:
     """It is its base, as far as writes go. Where the edit keeps it from being recorded, it loses the base's graph."""
+    _check_if_implicit(visit, bases)
     graph = graph_of(visit, bases)
     recorded = visit.obligation.recorded(visit, graph)
     if visit.is_edited and recorded >= DROPPED and graph >= KEPT:
@@ -186,6 +192,7 @@ def collate(visit: Visit, samples: Value) -> Value:
 
 def write(visit: Visit, targets: Value, operands: Value) -> None:
     """An in-place operation that autograd records."""
+    _check_if_implicit(visit, targets | operands)
     graph = graph_of(visit, operands)
     for target in targets:
         if isinstance(target, Tensor):

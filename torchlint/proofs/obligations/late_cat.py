@@ -82,12 +82,18 @@ class LateCatObligation(Obligation):
                 raise Unproved(gap)
         if self._seeds & self._written:
             raise Unproved("a loop that never runs would leave a copy of the first piece, which is changed in place")
-        # Only whole numbers are rounded on their way to a wider dtype, and only twice if a floating piece follows.
-        if dtypes.common(self._pieces) is not Numbers.WHOLE and not dtypes.promoted(self._pieces | self._seeds):
-            raise Unproved("the pieces may mix whole and floating numbers, which one `cat` rounds in another way")
+        self._check_numbers(program)
         for scope in self._scopes:
             for name in self._variables:
                 cells = (scope.fields.cells.get(key) for key in (name, Key.ALL))
                 readers = {reader.task for cell in cells if cell for reader in cell.readers}
                 if is_marked(scope, Key.KEYS) or readers - self.edited.keys():
                     raise Unproved(f"other code can see `{name}` before the loop ends")
+
+    def _check_numbers(self, program: WholeProgram) -> None:
+        """Only whole numbers are rounded on their way to a wider dtype, and twice only if a floating piece follows."""
+        known = (each for each in program.heap.objects.values() if isinstance(each, Tensor) and each.numbers)
+        may_be_recast = any(each.fields.has_escaped or is_marked(each, Key.RESHAPED) for each in known)
+        is_uniform = dtypes.common(self._pieces) is Numbers.WHOLE or dtypes.promoted(self._pieces | self._seeds)
+        if may_be_recast or not is_uniform:
+            raise Unproved("the pieces may mix whole and floating numbers, which one `cat` rounds in another way")

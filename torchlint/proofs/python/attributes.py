@@ -226,6 +226,7 @@ def store(visit: Visit, holders: Value, name: str | None, value: Value) -> None:
             name in ("__class__", "__bases__")
             or getattr(holder, "kind", "") == "type"
             or (isinstance(holder, ROUTINES) and _is_special(name))
+            or (isinstance(holder, Class) and _may_intercept(name, value))
         ):
             visit.gap("changes what an object is")
         elif isinstance(holder, Collection) and name == "default_factory":
@@ -248,6 +249,10 @@ def store(visit: Visit, holders: Value, name: str | None, value: Value) -> None:
 
 def _is_special(name: str | None) -> bool:
     return name is None or (name.startswith("__") and name not in _LABELS)
+
+
+def _may_intercept(name: str | None, member: Value) -> bool:
+    return member != only(member, Scalar) and (name is None or classes.intercepts(name))
 
 
 def _call_setters(visit: Visit, instance: Instance, name: str | None, value: Value) -> None:

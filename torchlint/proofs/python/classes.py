@@ -53,7 +53,7 @@ def define(visit: Visit, node: ast.ClassDef) -> None:
     overrides_internals = any(name.startswith("_") and not name.endswith("__") for name in defined)
     overrides_internals |= not effects.READ_BY_LAYERS.isdisjoint(defined)
     is_followed = all(_is_followed(base, overrides_internals) for base in bases)
-    if not is_followed or any(map(_intercepts, defined)):
+    if not is_followed or any(map(intercepts, defined)):
         bases |= UNKNOWN
     visit.write(cls, Key.BASES, bases)
     if is_opaque(visit, cls):
@@ -63,7 +63,7 @@ def define(visit: Visit, node: ast.ClassDef) -> None:
     names.bind(visit, node.name, functions.decorate(visit, node.decorator_list, cls.alone))
 
 
-def _intercepts(name: str) -> bool:
+def intercepts(name: str) -> bool:
     """Whether a member may change what attributes, calls or operations mean."""
     is_special = name.startswith("__") and name.endswith("__")
     return name not in effects.PLAIN_SPECIAL_MEMBERS if is_special else name in effects.MODULE_INTERNALS
