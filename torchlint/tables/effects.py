@@ -43,7 +43,8 @@ _BY_PREFIX = {
         builtins.print builtins.open builtins.input builtins.exit builtins.quit logging loguru warnings pprint traceback
         termcolor colorama matplotlib seaborn plotly tensorboardX tensorboard_logger visdom wandb comet_ml mlflow
         neptune prettytable tabulate torch.utils.tensorboard torch.save torchvision.utils.save_image pickle.dump
-        json.dump numpy.save numpy.savez numpy.savez_compressed numpy.savetxt tqdm.tqdm.write gc.collect
+        json.dump numpy.save numpy.savez numpy.savez_compressed numpy.savetxt pandas.to_pickle
+        tqdm.tqdm.write gc.collect
         torch.distributed.barrier torch.distributed.init_process_group torch.distributed.destroy_process_group
     """,
     Effects.MAKES: """
@@ -95,6 +96,7 @@ _BY_PREFIX = {
         torch.cuda.amp torch.cuda.graph torch.cuda.graphs torch.cuda.make_graphed_callables torch.cuda.comm
         torch.optim.swa_utils torch.distributions.transforms types.MethodType types.FunctionType
         collections.ChainMap collections.UserDict collections.UserList
+        numpy.array2string numpy.array_repr numpy.array_str numpy.bytes_ numpy.char numpy.str_ numpy.strings
     """,
 }
 _EFFECTS = {prefix: effects for effects, prefixes in _BY_PREFIX.items() for prefix in prefixes.split()}
@@ -117,9 +119,12 @@ _ALIASES = {
 UNIFORM = _set("torch.optim torch.optim.lr_scheduler torchvision.models torchvision.datasets torchvision.transforms")
 SCALAR_NAMES = frozenset(
     {"math.pi", "math.e", "math.inf", "math.nan", "numpy.pi", "numpy.inf", "numpy.nan", "numpy.newaxis", "os.sep"}
-    | {f"torch.{name}" for name in _set("pi inf nan float double half bfloat16 float16 float32 float64 bool uint8")}
-    | {f"torch.{name}" for name in _set("int long int8 int16 int32 int64 complex64 channels_last")}
+    | {f"torch.{name}" for name in _set("pi inf nan channels_last")}
 )
+FLOATING_TYPES = frozenset(
+    f"torch.{name}" for name in _set("float double half bfloat16 float16 float32 float64 complex64")
+)
+WHOLE_TYPES = frozenset(f"torch.{name}" for name in _set("bool uint8 int long int8 int16 int32 int64"))
 SETTINGS = _set("os.environ sys.argv sys.path matplotlib.rcParams matplotlib.pyplot.rcParams")
 # Given something out of sight, these call it or draw from it. Other packages take it for data.
 CALLS_WHAT_IT_HOLDS = (
@@ -171,13 +176,12 @@ PLAIN_BASES = _set("""
     builtins.object abc.ABC typing.Generic typing.Protocol torch.utils.data.Dataset torch.utils.data.IterableDataset
     torch.utils.data.Sampler torch.utils.data.dataset.Dataset torch.utils.data.sampler.Sampler
 """)
-# A class with one of these changes what attributes, calls or operations mean.
-INTERCEPTING_METHODS = _set("""
-    __getattribute__ __setattr__ __new__ __init_subclass__ __get__ __set__ __set_name__ __torch_function__
-    __torch_dispatch__ __deepcopy__ __copy__ __setstate__ _call_impl _apply __reversed__ __getitems__ __delattr__
-    __class_getitem__ __reduce__ __reduce_ex__ __getstate__ __array_function__ __array_ufunc__ __instancecheck__
-    get_extra_state set_extra_state _load_from_state_dict _save_to_state_dict _named_members named_parameters
-    named_buffers named_modules named_children children
+# What `nn.Module`'s own methods call. A class that overrides one is out of sight.
+MODULE_INTERNALS = _set("""
+    _apply _call_impl _get_backward_hooks _get_backward_pre_hooks _get_name _load_from_state_dict
+    _maybe_warn_non_full_backward_hook _named_members _register_load_state_dict_pre_hook _register_state_dict_hook
+    _replicate_for_data_parallel _save_to_state_dict _slow_forward _wrapped_call_impl get_extra_state set_extra_state
+    named_parameters named_buffers named_modules named_children children
 """)
 # What the forward passes of torch's layers get from their own module.
 READ_BY_LAYERS = _set("""
@@ -189,18 +193,37 @@ READ_BY_LAYERS = _set("""
 ALWAYS_IN_OUTPUT = _set("logits last_hidden_state data")
 # Their models are made of whatever has been registered with them, or patched into them.
 MODEL_PACKAGES = ("transformers.", "timm.", "torchvision.", "torch_geometric.", "einops.")
-# What these save keeps its `requires_grad`.
-PICKLING = _set("torch.save pickle.dump pickle.dumps")
+TO_TEXT = frozenset(f"builtins.{name}" for name in _set("ascii format repr str"))
+# These print, log or plot. Whatever else reads a tensor, a file too, may save it or hand back its text.
+_SHOWING = (
+    *("builtins.print", "pprint.pprint", "tqdm.tqdm.write", "termcolor.cprint", "warnings.warn", "wandb.log"),
+    *("torchvision.utils.save_image", "matplotlib.", "seaborn."),
+)
+_LOGGING = _set("critical debug error exception info log success warn warning")
+SHOWING_METHODS = _LOGGING | _set("""
+    add_histogram add_image add_images add_scalar add_scalars add_text log_metric log_metrics log_value set_description
+    set_postfix set_postfix_str
+""")
+ONLY_COMPUTES = ("math.", "cmath.", "sklearn.metrics.", "scipy.stats.", "torch.cuda.")
+CAPTURES_TEXT = _set("io.StringIO contextlib.redirect_stdout logging.handlers")
+# The last names of the calls that differentiate, or ask whether they could.
+NEEDING_GRAD = _set("backward grad is_grad_enabled is_inference_mode_enabled retain_grad")
 # Methods of loggers that run the model that they are given.
 RUNS_MODELS = _set("add_graph log_graph")
 # What a package calls on an object that it takes for a file.
 STREAM_METHODS = ("write", "flush", "read", "readline")
 _OPERATORS = _set("add sub mul matmul truediv mod floordiv pow lshift rshift or xor and")
-# The special methods whose calls are all followed. Python may call any other with no call in sight.
-FOLLOWED_METHODS = frozenset(
-    {f"__{prefix}{name}__" for name in _OPERATORS for prefix in ("", "r", "i")}
-    | _set("__init__ __post_init__ __call__ __getattr__ __getitem__ __setitem__ __delitem__ __iter__ __next__")
-    | _set("__enter__ __exit__")
+# Python or torch may call these with no call in sight.
+IMPLICIT_METHODS = _set("""
+    __abs__ __bool__ __contains__ __eq__ __float__ __format__ __ge__ __gt__ __hash__ __int__ __le__ __len__ __lt__
+    __ne__ __neg__ __repr__ __str__ __del__ extra_repr
+""")
+# A class with any other special member is out of sight.
+PLAIN_SPECIAL_MEMBERS = (
+    IMPLICIT_METHODS
+    | {f"__{prefix}{name}__" for name in _OPERATORS for prefix in ("", "r", "i")}
+    | _set("__init__ __post_init__ __call__ __getitem__ __setitem__ __iter__ __next__ __enter__ __exit__")
+    | _set("__constants__ __doc__ __metaclass__ __slots__")
 )
 
 
@@ -257,6 +280,15 @@ _RESULTS = {
     Returns.DATA: _set("numpy tolist"),
 }
 OPERATIONS = {name: result for result, names in _RESULTS.items() for name in names}
+# What their results hold, unless they are given a `dtype`.
+FLOATING = _set("""
+    DoubleTensor FloatTensor HalfTensor Tensor bfloat16 double empty eye float half linspace ones rand randn zeros
+""")
+WHOLE = _set("BoolTensor ByteTensor IntTensor LongTensor one_hot randint randperm")
+# Operations of these kinds give floating values if their first operand has them.
+KEEP_FLOATING = (Returns.NEW, Returns.ALIAS, Returns.WITH_INDICES, Returns.NEW_OR_WITH_INDICES)
+FLOATING_LAYERS = ("Linear", "Conv", "Embedding", "BatchNorm", "LayerNorm", "Softmax", "LogSoftmax", "Sigmoid")
+CASTS = _set("bfloat16 double float half type type_as")
 SCALAR_ATTRIBUTES = torch_api.METADATA_ATTRIBUTES | _set("is_sparse nbytes itemsize")
 # What else a tensor has. These may do anything.
 OTHER_TENSOR_MEMBERS = _set("""
@@ -304,6 +336,9 @@ UNPICKLED_METHODS = ARRAY_METHODS | _set("""
     std strip sum tolist values
 """)
 DATA_METHODS = frozenset({*dir(str), *dir(list), *dir(dict), *dir(set), *OPERATIONS, "astype"})
+
+# Methods of tables and arrays that neither save the objects in them nor make text of them.
+PLAIN_ACCESS = (DATA_METHODS - {"astype", "format"}) | {"__call__"}
 
 # Tensors have methods of these names, and so do containers, which keep the argument.
 KEEPING_METHODS = _set("add subtract")
@@ -365,6 +400,11 @@ SAVES_FOR_BACKWARD = _LOSS_FUNCTIONS | _LOSS_LAYERS | _set("smooth_l1_loss huber
 
 def canonical(name: str) -> str:
     return _ALIASES.get(name, name)
+
+
+def only_shows(name: str) -> bool:
+    is_log = name.startswith(("logging.", "loguru.")) and name.rpartition(".")[2] in _LOGGING
+    return is_log or name.startswith(_SHOWING)
 
 
 @cache

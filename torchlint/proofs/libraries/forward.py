@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from torchlint.proofs.libraries import modules, tensors
+from torchlint.proofs.libraries import dtypes, modules, tensors
 from torchlint.proofs.python import calls, iteration, unknown
 from torchlint.proofs.state.objects import (
     NONE,
@@ -21,6 +21,7 @@ from torchlint.proofs.state.objects import (
     Iterator,
     Key,
     Layer,
+    Numbers,
     Object,
     Scalar,
     Tensor,
@@ -31,7 +32,7 @@ from torchlint.proofs.state.objects import (
 from torchlint.proofs.state.visit import Visit
 from torchlint.tables import effects, frameworks, torch_api
 
-_SETTINGS = (Key.ALL, Key.HOOKS, Key.INNER_HOOKS, Key.DISTRIBUTED)
+_SETTINGS = (Key.ALL, Key.HOOKS, Key.DISTRIBUTED)
 
 
 def distinct(visit: Visit, callees: Value) -> list[Layer]:
@@ -90,7 +91,8 @@ def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:
         tensors.write(visit, only(given, Tensor), NOTHING)
     is_weightless = layer.name.startswith("torch.nn.") and effects.is_weightless(short)
     operands = given | (held - parts) | (NOTHING if is_weightless else tensors.parameters(visit))
-    result = tensors.derive(visit, operands, layer, name=short)
+    numbers = _numbers(visit, layer, given) if visit.obligation.minds_memory else None
+    result = tensors.derive(visit, operands, layer, name=short, numbers=numbers)
     if short in effects.ALIASING_LAYERS or is_in_place or modules.is_part(layer):
         passed = given if short == "Identity" else frozenset(each for each in given if not isinstance(each, Scalar))
         result = tensors.view(visit, passed) | (NOTHING if short == "Identity" else result)
@@ -101,10 +103,18 @@ def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:
         result |= inner | tensors.derive(visit, operands | inner, layer)
     if not short:
         _fill_caches(visit, arguments.without_first().everything, result)
-    if hooks := visit.read(layer, Key.INNER_HOOKS):
-        result |= tensors.derive(visit, operands | _run_inner_hooks(visit, layer, hooks, given | result), layer)
+    if not effects.is_leaf(layer.name) and visit.read(layer, Key.HOOKS) >= UNKNOWN:  # Its parts' hooks run in here.
+        result |= unknown.run(visit, given | result)
     is_getter = modules.is_part(layer) and given == only(given, Scalar)  # As `get_input_embeddings()`.
     return _shaped(visit, layer, arguments, result) | (layer.alone if is_getter else NOTHING)
+
+
+def _numbers(visit: Visit, layer: Layer, given: Value) -> Numbers | None:
+    """Indices, and the sizes in a packed sequence, are whole."""
+    short = modules.class_name(layer)
+    if not effects.is_leaf(layer.name) or ("Pool" in short and visit.load(layer, "return_indices")):
+        return None
+    return Numbers.FLOATING if short.startswith(effects.FLOATING_LAYERS) else dtypes.promoted(given)
 
 
 def _spread(visit: Visit, value: Value) -> Value:
@@ -146,14 +156,7 @@ def _shaped(visit: Visit, layer: Layer, arguments: Arguments, result: Value) -> 
     else:
         factory = layer.name.rpartition(".")[2]
         is_single = frameworks.returns_one_tensor(layer.name) and factory.islower() and not factory.startswith("get_")
-    return result if is_single and not visit.read(layer, Key.INNER_HOOKS) else result | tensors.nested(visit, result)
-
-
-def _run_inner_hooks(visit: Visit, layer: Layer, hooks: Value, activations: Value) -> Value:
-    """What they return. A part takes and gives any of the tensors that the whole computes."""
-    before = Arguments.of(modules.part_of(visit, layer), visit.collection("tuple", activations, "inputs").alone)
-    after = Arguments.of(*before.positional, activations | tensors.nested(visit, activations))
-    return calls.call(visit, hooks, before) | calls.call(visit, hooks, after)
+    return result if is_single else result | tensors.nested(visit, result)
 
 
 def _classes(parts: Value) -> Value:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from torchlint.proofs.libraries import command_line, modules, special_functions, switches, tensors
+from torchlint.proofs.libraries import command_line, modules, special_functions, switches, tensors, text
 from torchlint.proofs.python import calls, classes, containers, iteration, names, unknown, wrappers
 from torchlint.proofs.state.objects import (
     DROPPED,
+    FLOATING_TYPE,
     KEPT,
     NONE,
     NOTHING,
+    OTHER_TYPE,
     ROUTINES,
     SCALAR,
     TRUE,
@@ -63,8 +65,12 @@ def _named(visit: Visit, name: str) -> Value:
         visit.gap("can reach tensors that it is not given")
     if name == "sys.modules" or name.partition(".")[0] == "__main__":
         return load_by_name(visit)
+    if name in effects.CAPTURES_TEXT:
+        text.capture(visit)
     if name in effects.SCALAR_NAMES:
         return SCALAR
+    if name in effects.FLOATING_TYPES or name in effects.WHOLE_TYPES:
+        return FLOATING_TYPE if name in effects.FLOATING_TYPES else OTHER_TYPE
     if name in effects.SETTINGS:
         return visit.heap.make(Data, name, None).alone
     if name.partition(".")[0] not in effects.PACKAGES or name.count(".") > effects.MAX_DEPTH:
@@ -91,8 +97,10 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
     if name in switches.NAMES:
         return switches.make(visit, name, arguments)
     if name in wrappers.KINDS:
-        return wrappers.make(visit, name, arguments)
+        return wrappers.wrap(visit, wrappers.KINDS[name], arguments)
     given = arguments.everything
+    if name in effects.TO_TEXT:
+        return text.of(visit, given)
     if name in effects.SCALAR_FUNCTIONS:
         iteration.items(visit, given if name == "torch.Size" else NOTHING)
         return SCALAR
@@ -141,17 +149,15 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
         return unknown.run(visit, given)
     if found is not Effects.READS and only(given, Class, Instance, Layer):
         return unknown.run(visit, given)
+    streams = arguments.named("file") | arguments.named("stream")
+    is_shown = effects.only_shows(name) and streams == only(streams, Imported, Scalar)
+    text.write_out(visit, NOTHING if name.startswith(effects.ONLY_COMPUTES) else given, is_shown=is_shown)
     decorated = _read(visit, given)
     if found is Effects.READS and name != "builtins.print":
         notify(visit, only(given, *ROUTINES))
     is_plain = name == "numpy.load" and not may_be_true(arguments.get(2, "allow_pickle"))
     maker = UNPICKLED if found is Effects.UNPICKLES and not is_plain else "made"
     made = visit.heap.make(Data, maker, (visit.area, visit.is_edited), found is not Effects.READS, is_plain)
-    disk = visit.heap.make(Data, "disk", None)
-    if name in effects.PICKLING:
-        visit.write(disk, Key.GRAPH, tensors.graph_of(visit, given) & DROPPED)
-    if maker == UNPICKLED and (saved := visit.read(disk, Key.GRAPH)):  # It may no longer require grad.
-        visit.store(made, None, tensors.make(visit, saved, "loaded"))
     return made.alone | decorated
 
 
@@ -188,6 +194,8 @@ def notify(visit: Visit, added: Value) -> None:
     """A logger may call a filter or a handler that it was given at any earlier time."""
     listeners = visit.heap.make(Data, "listeners", None)
     visit.store(listeners, None, added)
+    if added:
+        text.capture(visit)
     if visit.is_edited and visit.load(listeners):
         visit.obligation.on_unknown(visit)
 
@@ -313,7 +321,8 @@ def write(visit: Visit, data: Data, value: Value) -> None:
 
 def attribute(visit: Visit, data: Data, name: str, is_called: bool) -> Value:
     if name in effects.SCALAR_ATTRIBUTES and not visit.read(data, name):
-        return SCALAR if data.copies or data.maker == UNPICKLED else SCALAR | data.alone | visit.read(data, Key.ANY)
+        scalar = OTHER_TYPE if name == "dtype" else SCALAR
+        return scalar if data.copies or data.maker == UNPICKLED else scalar | data.alone | visit.read(data, Key.ANY)
     if name == "__dict__":
         return data.alone
     if name in torch_api.AUTOGRAD_ATTRIBUTES:
@@ -335,6 +344,7 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
     given = arguments.everything
     if not data.keeps:
         notify(visit, only(given, *ROUTINES))
+        text.write_out(visit, given, is_shown=name in effects.SHOWING_METHODS)
         if name in effects.RUNS_MODELS:
             calls.call(
                 visit,
@@ -346,6 +356,10 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
         linted = visit.program.modules[visit.program.project.path]
         defined = only(visit.load(linted), Class)  # It may be an instance of any of them.
         return unknown.run(visit, data.alone | given | defined)
+    if data.maker.startswith(("pandas.", "array")) and name not in effects.PLAIN_ACCESS:  # As `to_pickle`.
+        text.write_out(visit, data.alone, is_shown=False)
+    if any(type(each) is Imported and each.name in effects.TO_TEXT for each in given):  # As a dtype, or to be mapped.
+        text.write_out(visit, data.alone | given, is_shown=False)
     if name == "shuffle":
         call(visit, "random.shuffle", arguments)
     result = NOTHING
@@ -353,7 +367,8 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
         result = tensors.call_method(visit, data.alone, name, arguments)
         if name not in effects.KEEPING_METHODS and not _callables(visit.load(data)):
             _read(visit, given)
-            return result if effects.OPERATIONS.get(name) in effects.NEVER_HOLDS else result | held_by(visit, data)
+            is_of_tensor = effects.OPERATIONS.get(name) in effects.NEVER_HOLDS or name == "numpy"
+            return result if is_of_tensor else result | held_by(visit, data)
     if not data.maker.startswith(effects.MAY_KEEP_GRAPHS) and (graph := tensors.graph_of(visit, given)) >= DROPPED:
         unknown.escape(visit, graph)
     if not data.maker.startswith(("torch", "array", "types.")):

@@ -21,11 +21,13 @@ class Obligation:
     minded_modes = EDITED | IMAGINED
     """Calls that differ only in the other bits of their mode share a summary."""
     minds_memory = False
-    """Whether it matters which tensors share memory, and which of them are overwritten."""
+    """Whether it matters which tensors share memory, which are overwritten, and what numbers they hold."""
 
     def __init__(self) -> None:
         self.edited: dict[Activation, None] = {}
         """The activations that hold the edit."""
+        self.deferred: Unproved | None = None
+        """The first gap, if interpretation has gone on after it."""
 
     @property
     def nodes(self) -> list[ast.AST]:
@@ -70,6 +72,9 @@ class Obligation:
 
     def on_grad_mode(self, visit: Visit) -> None:
         """The grad mode is read, or set for good."""
+
+    def on_return(self, visit: Visit) -> None:
+        """A pass over an activation has ended."""
 
     def on_suspend(self, visit: Visit) -> None:
         """A generator yields."""

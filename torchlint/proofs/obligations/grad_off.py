@@ -4,24 +4,38 @@ from __future__ import annotations
 
 import ast
 
-from torchlint.project.nodes import last_name
 from torchlint.proofs import callers
+from torchlint.proofs.obligations import by_name
 from torchlint.proofs.obligations.base import Obligation
 from torchlint.proofs.python import control
-from torchlint.proofs.state.objects import DROPPED, KEPT, UNTRACKED_VIEW, Function, Key, Tensor, Value
-from torchlint.proofs.state.visit import AUTOCAST, EDITED, SWITCHED, Activation, Harm, Unproved, Visit, WholeProgram
+from torchlint.proofs.state.heap import cell_of
+from torchlint.proofs.state.objects import DROPPED, KEPT, UNTRACKED_VIEW, Class, Function, Instance, Key, Tensor, Value
+from torchlint.proofs.state.visit import (
+    AUTOCAST,
+    EDITED,
+    IMPLICIT,
+    SWITCHED,
+    Activation,
+    Harm,
+    Unproved,
+    Visit,
+    WholeProgram,
+)
 
+_OUT_OF_SIGHT = "runs code that is out of sight, and may need grad"
 _AUTOCAST = "may run under autocast, whose cache of weights would keep them without a graph for the training pass"
 
 
 class GradOffObligation(Obligation):
-    def __init__(self, statements: list[ast.AST], unless: ast.expr | None) -> None:
+    def __init__(self, statements: list[ast.AST], unless: ast.expr | None, out_of_sight: dict[ast.AST, str]) -> None:
+        """`out_of_sight` gets the gap of each place in the edited function that runs such code."""
         super().__init__()
         self.decorated = {node for node in statements if isinstance(node, ast.FunctionDef)}
         self.region = {node for node in statements if node not in self.decorated}
-        self.minded_modes |= AUTOCAST | (SWITCHED if unless else 0)
+        self.minded_modes |= AUTOCAST | IMPLICIT | (SWITCHED if unless else 0)
         self._unless = unless
         self._turns_grad_on = False
+        self._out_of_sight = out_of_sight
 
     def enter(self, visit: Visit) -> None:
         node = visit.node
@@ -49,24 +63,36 @@ class GradOffObligation(Obligation):
         return DROPPED if graph and visit.is_edited else graph
 
     def on_differentiate(self, visit: Visit, graph: Value) -> None:
+        if self.deferred:  # Another claim may do harm here, which is worth more to know than a gap.
+            raise self.deferred
         if visit.is_edited:
             raise Harm(visit.describe("needs grad to be on"))
+        self.on_grad_mode(visit)
         super().on_differentiate(visit, graph)
 
     def on_fast_path(self, visit: Visit, graph: Value) -> None:
         super().on_fast_path(visit, DROPPED if visit.is_edited else graph)
 
     def on_unknown(self, visit: Visit) -> None:
+        """The function is interpreted to its end, since its other claims are likely to fail in the same way."""
+        is_own = visit.activation in self.edited
+        if is_own and visit.node and (visit.is_edited or self.deferred):
+            self._out_of_sight.setdefault(visit.node, visit.describe(_OUT_OF_SIGHT))
         if visit.is_edited:
-            visit.gap("runs code that is out of sight, and may need grad")
+            self.deferred = visit.gap_for(_OUT_OF_SIGHT)
+            if not is_own:
+                raise self.deferred
+
+    def on_return(self, visit: Visit) -> None:
+        if self.deferred and visit.activation in self.edited:
+            raise self.deferred
 
     def on_grad_mode(self, visit: Visit) -> None:
-        if visit.is_edited:
+        if visit.is_edited or visit.mode & IMPLICIT:
             visit.gap("depends on the grad mode")
 
     def on_suspend(self, visit: Visit) -> None:
-        is_manager = "contextmanager" in map(last_name, getattr(visit.scope.node, "decorator_list", ()))
-        if visit.mode & ~visit.activation.mode & SWITCHED and not is_manager:
+        if visit.mode & ~visit.activation.mode & SWITCHED:
             visit.gap("leaves the grad mode switched until its generator is closed, which may be at any time")
         if visit.is_edited and not visit.activation.mode & EDITED and not self.decorated:
             visit.gap("would leave grad off for the caller")
@@ -94,3 +120,15 @@ class GradOffObligation(Obligation):
         for each in program.heap.objects.values():
             if isinstance(each, Function) and each.node in self.decorated and each.fields.has_escaped:
                 raise Unproved("code that is out of sight gets the function, and would get the decorator's wrapper")
+        _check_by_name(program)
+
+
+def _check_by_name(program: WholeProgram) -> None:
+    trees = {path: scope.node for path, scope in program.modules.items()}
+    files = {tree: program.project.text(path) or "" for path, tree in trees.items() if isinstance(tree, ast.Module)}
+    inside = [each for each in program.activations.values() if each.mode & EDITED]
+    examined: set[ast.AST] = {each.function.node for each in (*inside, *callers.reaching(program)) if each.function}
+    classes = list({each.cls for each in program.heap.objects.values() if isinstance(each, Instance)})
+    for cls in classes:
+        classes += [each for each in cell_of(cls, Key.BASES).value if isinstance(each, Class) and each not in classes]
+    by_name.check(files, program.edited_calls, examined, {cls.node for cls in classes})

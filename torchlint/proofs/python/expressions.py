@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchlint.proofs.libraries import packages
+from torchlint.proofs.libraries import packages, text
 from torchlint.proofs.python import (
     attributes,
     calls,
@@ -34,9 +34,8 @@ from torchlint.proofs.state.objects import (
     Selector,
     Tensor,
     Value,
-    only,
 )
-from torchlint.proofs.state.visit import AUTOCAST, SWITCHED, Visit
+from torchlint.proofs.state.visit import AUTOCAST, EDITED, SWITCHED, Visit
 
 # These use up a generator expression before they return.
 _CONSUMERS = frozenset({"all", "any", "dict", "list", "max", "min", "set", "sorted", "sum", "tuple"})
@@ -60,6 +59,8 @@ def annotate(visit: Visit, annotation: ast.expr | None) -> None:
 
 def evaluate(visit: Visit, node: ast.expr) -> Value:
     visit.node = node
+    if type(node) is ast.Name and node not in visit.obligation.watched:  # Nearly half of all expressions.
+        return names.load(visit, node.id)
     interpret = _EXPRESSIONS.get(type(node))
     if interpret is None:
         visit.gap("is not followed")
@@ -93,12 +94,15 @@ def index_of(visit: Visit, node: ast.expr) -> Selector:
 def _subscript(visit: Visit, node: ast.Subscript) -> Value:
     holder, index = evaluate(visit, node.value), index_of(visit, node.slice)
     visit.node = node
+    text.forbid(visit, index.value)
     found = containers.load_item(visit, holder, index)
     return found if found or holder <= NONE else visit.unresolved() and unknown.run(visit, holder)
 
 
 def _call(visit: Visit, node: ast.Call) -> Value:
     function = node.func
+    if visit.mode & EDITED:
+        visit.program.edited_calls.add(node)
     callee = _attribute(visit, function, True) if isinstance(function, ast.Attribute) else evaluate(visit, function)
     arguments = Arguments()
     for argument in node.args:
@@ -117,7 +121,11 @@ def _call(visit: Visit, node: ast.Call) -> Value:
         else:
             calls.spread_keywords(visit, arguments, value)
     visit.node = node
-    if isinstance(function, ast.Name) and hasattr(builtins, function.id) and callee == only(callee, *_UNCALLABLE):
+    if (
+        type(function) is ast.Name
+        and all(isinstance(each, _UNCALLABLE) for each in callee)
+        and hasattr(builtins, function.id)
+    ):
         callee |= callee and packages.named(visit, f"builtins.{function.id}")  # The variable has its name only later.
     entered = visit.functions_entered
     result = calls.call(visit, callee, arguments)
@@ -144,6 +152,7 @@ def _compare(visit: Visit, node: ast.Compare) -> Value:
     for operator, comparator in zip(node.ops, node.comparators, strict=True):
         right = evaluate(visit, comparator)
         visit.node = node
+        text.forbid(visit, left | right)
         result, left = result | operators.compare(visit, operator, left, right), right
     return result
 
@@ -256,17 +265,20 @@ def _yield(visit: Visit, node: ast.Yield | ast.YieldFrom) -> Value:
     return sent | value if isinstance(node, ast.YieldFrom) else sent
 
 
-def _await(visit: Visit, node: ast.Await) -> Value:
-    value = evaluate(visit, node.value)
-    visit.node = node
-    return unknown.run(visit, value)
-
-
-def _scalar(visit: Visit, node: ast.expr) -> Value:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.expr):
-            evaluate(visit, child)
+def _slice(visit: Visit, node: ast.Slice) -> Value:
+    _any_of(visit, [each for each in (node.lower, node.upper, node.step) if each])
     return SCALAR
+
+
+def _joined(visit: Visit, node: ast.JoinedStr) -> Value:
+    return SCALAR | _any_of(visit, [each for each in node.values if type(each) is not ast.Constant])
+
+
+def _formatted(visit: Visit, node: ast.FormattedValue) -> Value:
+    value, spec = evaluate(visit, node.value), node.format_spec
+    text.forbid(visit, evaluate(visit, spec) if spec else NOTHING)
+    has_spec = any(getattr(each, "value", None) for each in getattr(spec, "values", ()) if type(each) is ast.Constant)
+    return text.of(visit, value, is_numeric=has_spec and node.conversion == -1)
 
 
 _EXPRESSIONS: dict[type[ast.AST], Callable[[Visit, Any], Value]] = {
@@ -292,8 +304,7 @@ _EXPRESSIONS: dict[type[ast.AST], Callable[[Visit, Any], Value]] = {
     ast.Lambda: lambda visit, node: functions.make(visit, node),
     ast.Yield: _yield,
     ast.YieldFrom: _yield,
-    ast.Await: _await,
-    ast.JoinedStr: _scalar,
-    ast.FormattedValue: _scalar,
-    ast.Slice: _scalar,
+    ast.JoinedStr: _joined,
+    ast.FormattedValue: _formatted,
+    ast.Slice: _slice,
 }

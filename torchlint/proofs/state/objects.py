@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -29,8 +30,6 @@ class Key:
     BASES = frozenset({"bases"})
     """Of a class; or of a tensor, those whose memory it shares without their graph."""
     HOOKS = frozenset({"hooks"})
-    INNER_HOOKS = frozenset({"inner hooks"})
-    """Those on the parts of a package's model."""
     DISTRIBUTED = frozenset({"distributed"})
     """Not empty if `DistributedDataParallel` wraps a module."""
     INNER = frozenset({"inner"})
@@ -111,7 +110,19 @@ DROPPED = GraphKind(7).alone
 """The original program has this graph, and the fixed one does not."""
 UNTRACKED_VIEW = GraphKind(8).alone
 """Of a view that was made with grad off. Once its base has changed, any operation that is recorded raises."""
-FIRST_SERIAL = 9
+FLOATING_TYPE = Scalar(9).alone
+OTHER_TYPE = Scalar(10).alone
+"""A dtype that is not shown to be a floating one."""
+GRAPH_TEXT = Scalar(11).alone
+"""Text that has `grad_fn=` in the original program, and not in the fixed one."""
+FIRST_SERIAL = 12
+
+
+class Numbers(Enum):
+    """What a tensor's elements are sure to be."""
+
+    FLOATING = auto()
+    WHOLE = auto()
 
 
 @dataclass(eq=False)
@@ -121,6 +132,7 @@ class Tensor(Object):
     site: Hashable
     saves: bool = False
     """Every path through its graph starts at an operation that saved tensors."""
+    numbers: Numbers | None = None
     is_spent: bool = False
     """A backward pass has freed them, so another would raise."""
 
@@ -321,4 +333,4 @@ def keys_of(value: Value) -> Sequence[str | None]:
 
 
 def may_be_true(value: Value) -> bool:
-    return not all(type(each) is Constant and not each.value for each in value)
+    return bool(value) and not all(type(each) is Constant and not each.value for each in value)

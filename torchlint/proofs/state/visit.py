@@ -13,6 +13,7 @@ from torchlint.project.index import Index
 from torchlint.project.workspace import Project
 from torchlint.proofs.state.heap import Heap, Memo, Task, cell_of, is_marked, join, named_cells
 from torchlint.proofs.state.objects import (
+    GRAPH_TEXT,
     NOTHING,
     SCALAR,
     UNKNOWN,
@@ -48,6 +49,8 @@ CALLED_BACK = 8
 """No call in sight runs it, so it may run while the edited code runs."""
 IMAGINED = 16
 """It runs under a call that stands for those of outsiders."""
+IMPLICIT = 32
+"""It runs under a special method such as `__len__`, which the edited code may call unseen."""
 
 Bindings = dict[str, Value]
 P = ParamSpec("P")
@@ -116,6 +119,8 @@ class WholeProgram:
         """Attributes that are named in a branch that is not taken, and so may never be set."""
         self.leaked_mode = 0
         """Switches that last beyond a block in sight."""
+        self.has_graph_text = False
+        self.edited_calls: set[ast.Call] = set()
         self.steps = self.depth = 0
 
     def start(self, key: Hashable, scope: Scope, run: Callable[[Visit], object], *, is_outside: bool = True) -> None:
@@ -143,6 +148,8 @@ class WholeProgram:
             while self.heap.due:
                 if (task := self.heap.due.popleft()).is_due:
                     self.heap.run(task)
+                if self.obligation.deferred:
+                    raise self.obligation.deferred
             for activation in self.activations.values():
                 if activation.unresolved:
                     activation.given_up |= activation.unresolved
@@ -185,10 +192,13 @@ class Visit:
 
     @property
     def is_edited(self) -> bool:
-        return bool(self.mode & EDITED)
+        return bool(self.mode & EDITED) and not self.obligation.deferred
 
     def gap(self, predicate: str) -> NoReturn:
-        raise Unproved(self.describe(predicate), self._edited_calls() if self.is_edited else ())
+        raise self.gap_for(predicate)
+
+    def gap_for(self, predicate: str) -> Unproved:
+        return Unproved(self.describe(predicate), self._edited_calls() if self.is_edited else ())
 
     def _edited_calls(self) -> set[ast.AST | None]:
         found, running = {self.node}, [self.activation]
@@ -278,6 +288,8 @@ class Visit:
         return cell.value
 
     def write(self, holder: Object, key: Hashable, value: Value) -> None:
+        if self.program.has_graph_text and value >= GRAPH_TEXT and type(holder) is not Scope:
+            self.gap("keeps the text of a tensor, which would lose its `grad_fn`")
         if value and self.heap.add(holder, key, value) and holder.fields.has_escaped:
             self.program.escape(self, value)
         if key is Key.KEYS:  # They are inside it too.
@@ -295,8 +307,9 @@ class Visit:
     def store(self, holder: Object, key: str | int | None, value: Value) -> None:
         if not value:
             return
-        if type(key) is str and not is_marked(holder, key):
-            self.heap.wake(cell_of(holder, Key.NAMES))
+        cells = holder.fields.cells
+        if type(key) is str and Key.NAMES in cells and not is_marked(holder, key):
+            self.heap.wake(cells[Key.NAMES])
         self.write(holder, Key.ANY if key is None else key, value)
         self.write(holder, Key.ALL, value)
         if key is None and type(holder) is not Data:
