@@ -41,8 +41,8 @@ loop. The variable itself holds the list, unless other code can see it or it has
 `cat` copies each piece and a list does not. So the fix is safe only where it is proved that no other code sees the
 variable during the loop, and that nothing changes a piece once it is collected. The loop must also start from a new
 tensor, and only `cat` onto it along a fixed dimension: with a seed of `None`, a lone piece was the result itself.
-A piece that is overwritten, or is a slice of a larger temporary, is collected with `.clone()`. Pieces of mixed dtypes
-are converted once, to the final dtype, and so lose no precision on the way through a narrower one.
+The pieces must all hold whole numbers, or they and the seed all floating ones, so that none is rounded differently.
+A piece that is overwritten, or is a slice of a larger temporary, is collected with `.clone()`.
 
 There is no fix, and the message says why, where the final `cat` could be skipped (inside a `try`, a loop with an
 `else`, an attribute and an early `return`), where the dimension changes from one iteration to the next, where each
