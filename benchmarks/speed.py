@@ -147,8 +147,9 @@ class Cases:
 
     def editor(self) -> Iterator[Row]:
         for kind, script in self.scripts.items():
-            median = statistics.median(edit_latencies(script, 21)) * 1000
-            yield f"server, edit to diagnostics, {kind}", "under 100 ms", f"{median:.0f} ms", median < 100
+            first, last = (statistics.median(each) * 1000 for each in zip(*edit_latencies(script, 21), strict=True))
+            measured = f"{first:.0f} ms ({last:.0f} ms for the whole file)"
+            yield f"server, edit to diagnostics, {kind}", "under 100 ms", measured, first < 100
 
     def memory(self) -> Iterator[Row]:
         spec = importlib.util.find_spec("torch")

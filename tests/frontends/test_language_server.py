@@ -123,6 +123,40 @@ async def test_half_typed_code_is_survived(project):
         assert editor.client.messages == []
 
 
+def slow_to_lint(caller):
+    steps = "        loss = loss + model(x).pow(2).mean() * 2 - 1\n" * 400
+    return (
+        "import torch\n\n"
+        "def score(model, x):\n    model.eval()\n    return model(x).item()\n\n"
+        f"{caller}\n\n"
+        f"def train(model, loader):\n    total = 0\n    for x in loader:\n        loss = 0\n{steps}"
+        "        loss.backward()\n        total += loss\n    print(total)\n"
+    )
+
+
+def places(diagnostics):
+    return [(each.code, each.range.start.line) for each in diagnostics]
+
+
+async def test_a_slow_file_gets_the_edited_function_first_and_the_rest_after_a_pause(project):
+    caller = "def report(model, x):\n    print(score(model, x))"
+    async with editing(project) as editor:
+        assert places(await editor.type(slow_to_lint(caller))) == [("TL401", 4), ("TL101", 414)]
+        switched = slow_to_lint(f"@torch.no_grad()\n{caller}")
+        assert places(await editor.type(switched)) == [("TL401", 4), ("TL101", 415)]
+        assert places(await editor.diagnostics()) == [("TL101", 415)]
+        assert [each.code for each in await editor.type(switched + "(")] == ["TL001"]
+        assert await editor.type(switched.replace("total += loss", "total += loss.item()")) == []
+
+
+async def test_a_fix_never_comes_from_a_draft(project):
+    async with editing(project) as editor:
+        await editor.type(slow_to_lint(""))
+        await editor.type(slow_to_lint("a = 1\nb = 2"))
+        fixed = [editor.after(action) for action in await editor.actions("quickfix")]
+        assert editor.text.replace("total += loss", "total += loss.detach()") in fixed
+
+
 async def test_saving_a_helper_updates_its_callers_and_closing_clears(project):
     helper = project.write("helpers.py", HELPER_THAT_DETACHES)
     async with editing(project) as editor:

@@ -93,6 +93,11 @@ class CallGraph:
         trace = self._traces[procedure, subclass]
         return Context(trace, trace.root)
 
+    @property
+    def values_walked(self) -> int:
+        """A measure of the work so far that does not depend on the machine."""
+        return sum(len(trace.values) for trace in self._traces.values())
+
     def release(self) -> None:
         """Free the traces. Nothing of this graph may be used afterwards."""
         TRACES.trim()

@@ -25,6 +25,7 @@ class Checked:
     findings: list[Finding]
     project: Project
     """The view that they rest on."""
+    values_walked: int
 
 
 def check(
@@ -35,11 +36,12 @@ def check(
     shows_minor: bool = True,
     *,
     screened: bool = True,
+    rows: range | None = None,
 ) -> Checked:
     """Lint `text`, which is known to parse, as if it were the content of `path`.
 
     Every rule runs, since one finding can stand for another; selection and `noqa` come afterwards. `screened=False`
-    parses every function, to test the screens.
+    walks every function, to test the screens. With `rows`, only the functions on them are checked.
     """
     name = os.path.realpath(path) if path else None
     project, file = Project(workspace, name, text), RECENT.linted(name, text)
@@ -48,22 +50,28 @@ def check(
     rules = [rule.module for rule in RULES.values() if hasattr(rule.module, "check")]
     subjects = Subjects(CallGraph(project, file, frozenset(no_grad_decorators)), shows_minor)
     found: dict[Finding, None] = {}
-    for procedure, applicable in _work(file, rules, screened):
+    for procedure, applicable in _work(file, rules, screened, rows):
         with contextlib.suppress(Unreadable):  # A finding needs libcst's parser, which rejects a little valid code.
             for subject in _with_inner_functions(subjects[procedure]):
                 found.update((finding, None) for rule in applicable for finding in rule.check(subject))
+    values_walked = subjects.call_graph.values_walked
     subjects.release()
-    return Checked(sorted(found, key=lambda finding: (finding.start, finding.code)), project)
+    return Checked(sorted(found, key=lambda finding: (finding.start, finding.code)), project, values_walked)
 
 
-def _work(file: File, rules: list[ModuleType], screened: bool) -> Iterator[tuple[Procedure, list[ModuleType]]]:
+def _work(
+    file: File, rules: list[ModuleType], screened: bool, rows: range | None
+) -> Iterator[tuple[Procedure, list[ModuleType]]]:
     """Each function, and the top level, with the rules that its index does not rule out."""
     if not file.uses_torch and (file.has_rival or (screened and not screens.may_handle_tensors(file.index))):
         return
     if file.is_test:  # Tests build graphs on purpose, and on inputs that are too small to matter.
         rules = [rule for rule in rules if getattr(rule, "APPLIES_TO_TESTS", False)]
     tests = {rule.applies for rule in rules}
+    wanted = None if rows is None else file.index.functions_on(rows)
     for function in (file.index.top, *file.index.functions):
+        if wanted is not None and function not in wanted:
+            continue
         passed = {test for test in tests if not screened or test(function)}
         if passed and (procedure := file.procedure_of(function, None)).is_readable:
             yield procedure, [rule for rule in rules if rule.applies in passed]

@@ -27,6 +27,7 @@ class Linted:
     """How many minor findings are left out of `diagnostics`."""
     is_skipped: bool = False
     """Code was not read, and no finding says so."""
+    values_walked: int = 0
 
     def of(self, path: Path, error: str | None = None) -> FileResult:
         return FileResult(path, self.diagnostics, self.dependencies, error, self.hidden, self.is_skipped)
@@ -40,20 +41,24 @@ def lint(
     *,
     honour_noqa: bool = True,
     prove: bool = True,
+    rows: range | None = None,
 ) -> Linted:
-    """Call it inside `contained`. A host that shows no fixes need not `prove` them, and then none is safe."""
+    """Call it inside `contained`. A host that shows no fixes need not `prove` them, and then none is safe.
+
+    With `rows` of the linted text, only the functions on them are checked.
+    """
     diagnostics = [
         Diagnostic(SYNTAX_ERROR, unparsed.problem, unparsed.remedy, unparsed.span)
         for unparsed in document.unparsed
         if SYNTAX_ERROR in settings.codes and not (honour_noqa and Noqa(unparsed.span.line).silences(SYNTAX_ERROR, 0))
     ]
     is_skipped = len(diagnostics) < len(document.unparsed) or not document.is_python
-    dependencies, hidden = Dependencies(), 0
+    dependencies, hidden, values_walked = Dependencies(), 0, 0
     if document.text.strip():
         from torchlint.lint import engine  # it imports libcst, which a cached run never needs
 
-        checked = engine.check(document.text, path, workspace, settings.no_grad_decorators, settings.minor)
-        dependencies = checked.project.dependencies
+        checked = engine.check(document.text, path, workspace, settings.no_grad_decorators, settings.minor, rows=rows)
+        dependencies, values_walked = checked.project.dependencies, checked.values_walked
         noqa = Noqa(document.text if honour_noqa else "")
         wanted = [
             each
@@ -64,7 +69,7 @@ def lint(
         hidden = len(wanted) - len(shown)
         diagnostics += [_placed(finding, document) for finding in (proved(shown, checked.project) if prove else shown)]
     diagnostics.sort(key=lambda found: (found.span.cell or 0, found.span.row, found.span.column, found.code))
-    return Linted(diagnostics, dependencies, hidden, is_skipped)
+    return Linted(diagnostics, dependencies, hidden, is_skipped, values_walked)
 
 
 def proved(findings: list[Finding], project: Project) -> list[Finding]:

@@ -12,16 +12,19 @@ from torchlint.findings.impact import Impact
 from torchlint.lint.diagnostics import Diagnostic
 from torchlint.lint.fix_passes import fix_document
 from torchlint.lint.one_document import lint
+from torchlint.lsp.change import Change
 from torchlint.lsp.ranges import Ranges
 from torchlint.lsp.rule_pages import page_uri
 from torchlint.project.config import Settings
 from torchlint.project.selection import SYNTAX_ERROR
-from torchlint.project.workspace import Workspace
+from torchlint.project.workspace import Workspace, index_of
 from torchlint.source.edits import Edit
 from torchlint.source.loading import unsaved
 from torchlint.source.script import Script
 
 FIX_ALL = "source.fixAll.torchlint"
+# Walking so many takes some 60 ms.
+_SLOW_VALUES = 3_000
 _SEVERITIES = {Impact.MAJOR: types.DiagnosticSeverity.Warning, Impact.MINOR: types.DiagnosticSeverity.Information}
 
 
@@ -29,15 +32,36 @@ class Buffer:
     """Create and use it inside `contained`."""
 
     def __init__(
-        self, uri: str, text: str, path: Path | None, settings: Settings, workspace: Workspace, encoding: str | None
+        self,
+        uri: str,
+        text: str,
+        path: Path | None,
+        settings: Settings,
+        workspace: Workspace,
+        encoding: str | None,
+        earlier: Buffer | None = None,
     ) -> None:
+        """Given the `earlier` version of a file that is slow to lint, it is a draft, which offers no actions."""
         self.path = path
         self._uri = uri
         self._settings = settings
         self._workspace = workspace
         self._ranges = Ranges(text, encoding)
         self._script = Script(unsaved(text))
-        self._found = lint(self._script, path, settings, workspace, prove=False).diagnostics
+        text = self._script.text
+        index = index_of(text) if text and earlier and earlier._is_slow and earlier._script.text != text else None
+        self.is_draft = index is not None
+        """Only the edited functions were checked. The others have the diagnostics that they had."""
+        self.is_parsed = not self._script.unparsed
+        if earlier and index:
+            change = Change(earlier._script.text, text)
+            edited = lint(self._script, path, settings, workspace, prove=False, rows=change.rows).diagnostics
+            found = [*edited, *change.carried_over(earlier._found, index)]
+            self._found: list[Diagnostic] = sorted(found, key=lambda each: (each.span.row, each.span.column, each.code))
+            self._is_slow: bool = True
+        else:
+            linted = lint(self._script, path, settings, workspace, prove=False)
+            self._found, self._is_slow = linted.diagnostics, linted.values_walked > _SLOW_VALUES
 
     @cached_property
     def _proved(self) -> list[Diagnostic]:

@@ -22,6 +22,8 @@ from torchlint.source.errors import FileError
 
 # Long enough for keystrokes that queued up during the last lint to arrive, so that only the newest text is linted.
 _SETTLE_SECONDS = 0.01
+# The whole of a slow file waits for a pause in typing.
+_PAUSE_SECONDS = 0.3
 
 
 class Server(LanguageServer):
@@ -32,16 +34,19 @@ class Server(LanguageServer):
         self._files = Workspace()
         self._tenure = Tenure()
         self._buffers: dict[str, Buffer] = {}
+        self._last_parsed: dict[str, Buffer] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._last_complaint = ""
 
     def lint_soon(self, uri: str) -> None:
         self._cancel(uri)
-        self._timers[uri] = asyncio.get_running_loop().call_later(_SETTLE_SECONDS, self._lint, uri)
+        earlier = self._last_parsed.get(uri)
+        self._timers[uri] = asyncio.get_running_loop().call_later(_SETTLE_SECONDS, self._lint, uri, earlier)
 
     def forget(self, uri: str) -> None:
         self._cancel(uri)
         self._buffers.pop(uri, None)
+        self._last_parsed.pop(uri, None)
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
 
     def actions(self, uri: str, wanted: types.Range, kinds: Sequence[str] | None) -> list[types.CodeAction]:
@@ -57,7 +62,7 @@ class Server(LanguageServer):
                     actions += buffer.fix_all()
         return actions
 
-    def _lint(self, uri: str) -> None:
+    def _lint(self, uri: str, earlier: Buffer | None = None) -> None:
         self._cancel(uri)
         self._buffers.pop(uri, None)
         document = self.workspace.get_text_document(uri)
@@ -69,9 +74,15 @@ class Server(LanguageServer):
             if path is None or not (path.suffix == ".ipynb" or is_excluded(path, configs)):
                 self._files.refresh()
                 with self._tenure.granted(), contained(path):
-                    buffer = Buffer(uri, document.source, path, settings, self._files, self.workspace.position_encoding)
+                    encoding = self.workspace.position_encoding
+                    buffer = Buffer(uri, document.source, path, settings, self._files, encoding, earlier)
                     diagnostics = buffer.diagnostics()
-                self._buffers[uri] = buffer
+                if buffer.is_parsed:
+                    self._last_parsed[uri] = buffer
+                if buffer.is_draft:
+                    self._timers[uri] = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._lint, uri)
+                else:
+                    self._buffers[uri] = buffer
         self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, diagnostics, document.version))
 
     def _cancel(self, uri: str) -> None:

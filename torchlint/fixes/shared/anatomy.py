@@ -18,7 +18,6 @@ _HOLDERS = frozenset(
     {"Sequential", "ModuleList", "ModuleDict", "TransformerEncoder", "TransformerDecoder", "weight_norm"}
     | {"OrderedDict", "deepcopy", "dict", "list", "reversed", "tuple"}
 )
-_BINDING = (cst.Assign, cst.AugAssign, cst.AnnAssign, cst.For, cst.With)
 _ADDING = frozenset({"append", "extend", "insert", "add_module"})
 # Calls of these never run a module that they are given.
 _INSPECTING = frozenset({"float", "int", "isinstance", "len", "max", "min", "print", "range", "str"})
@@ -183,9 +182,8 @@ def _put_in(procedure: Procedure, name: str) -> list[cst.CSTNode]:
     for each in syntax.walk(procedure.node) if procedure.index.has(name.rpartition(".")[2]) else ():
         if type(each) is cst.Call:
             found += [argument.value for argument in each.args[-1:] if syntax.dotted(each.func) in adders]
-        elif isinstance(each, _BINDING) and (targets := syntax.targets(each)):
-            if name in map(variables.root, targets) or name in variables.bound(each):
-                found.append(getattr(each, "value", each))
+        elif (targets := syntax.targets(each)) and name in (*map(variables.root, targets), *variables.bound(each)):
+            found.append(getattr(each, "value", each))
     return found
 
 
