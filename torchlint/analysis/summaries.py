@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from torchlint.analysis import traits
 from torchlint.analysis.definitions import ClassDefinition, Procedure, Variable
-from torchlint.analysis.resolver import Lineage, Resolver
+from torchlint.analysis.resolver import Lineage, Resolver, Target
 from torchlint.analysis.values import Class, Container, Data, Foreign, Instance, Mark, Value
 from torchlint.project import nodes
 from torchlint.project.index import Index, memoised
@@ -21,6 +21,8 @@ _SPECIAL_PARTS = ("grad", "backward", "detach", "inference_mode", "hook", "freez
 _MANY_RESULTS = torch_api.SPLITS | torch_api.WITH_INDICES | torch_api.WITH_INDICES_BY_DIMENSION
 _SPECIAL_METHODS = torch_api.TO_PYTHON | (torch_api.DISCRETE - {"all", "any"}) | {"data", "sample", "eval", "train"}
 _SPECIAL_LAYERS = torch_api.PAIR_LAYERS | torch_api.FAST_PATH_LAYERS
+# In nodes of the syntax tree: some 150 lines.
+_LARGE_LAYER = 1_200
 _COLLECTIONS = frozenset({"list", "tuple", "dict", "set", *_MANY_RESULTS})
 
 
@@ -54,6 +56,11 @@ def _only_computes(code: Index) -> bool:
     return not code.nodes(ast.Global, ast.Yield) and all(map(_may_be_one_tensor, (*returned, *assigned)))
 
 
+@memoised
+def _minds_grad(code: Index) -> bool:
+    return traits.takes_gradients(code) or code.mentions("no_grad", "enable_grad", "grad_enabled", "inference_mode")
+
+
 def _may_be_one_tensor(node: ast.expr | None) -> bool:
     if type(node) is ast.Call:
         name = nodes.last_name(node)
@@ -84,6 +91,8 @@ class Summaries:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._classes: dict[ClassDefinition, int | None] = {}
+        self._large_layers: dict[ClassDefinition, bool] = {}
+        self._named: dict[Procedure, list[tuple[str, Target | None]]] = {}
 
     def of(self, module: Instance) -> Summary | None:
         """None if it has to be walked: it does more than compute, or the caller has touched its parts."""
@@ -91,6 +100,15 @@ class Summaries:
         counts = [] if module.fields else [self._of_class(module.lineage), *map(self._of_argument, given)]
         layers = _total(counts)
         return Summary(layers) if layers else None
+
+    def is_large_layer(self, lineage: Lineage) -> bool:
+        """Whether its forward leads to much code, none of which takes gradients or switches them off."""
+        cls = lineage.classes[0]
+        if cls not in self._large_layers:
+            reached = [each.index for each in self._reached(lineage, "forward")]
+            is_large = sum(code.size for code in reached) > _LARGE_LAYER
+            self._large_layers[cls] = is_large and not any(map(_minds_grad, reached))
+        return self._large_layers[cls]
 
     def _of_argument(self, value: Value) -> int | None:
         if type(value) is Class:
@@ -113,21 +131,30 @@ class Summaries:
 
     def _parts(self, lineage: Lineage) -> Iterator[int | None]:
         for entry, is_plain in (("forward", _only_computes), ("__init__", _only_builds)):
-            reached = _methods(lineage, entry)
-            for procedure in reached:
+            for procedure in self._reached(lineage, entry):
                 code = procedure.index
                 yield _layers(code) if is_plain(code) and not procedure.is_placeholder else None
-                called = [method for name in sorted(traits.own_reads(code)) for method in _methods(lineage, name)]
-                for name in _outer_names(code):
-                    target = self._resolver.dotted(procedure.file, name)
-                    if isinstance(target, Procedure):
-                        called.append(target)
-                    elif isinstance(target, ClassDefinition) and target not in lineage.classes:
+                for name, target in self._targets(procedure):
+                    if isinstance(target, ClassDefinition) and target not in lineage.classes:
                         layers = self._of_class(self._resolver.lineage(target))
                         yield _twice(layers) if code.has_loop else layers
                     elif name in code.callees and (isinstance(target, Variable) or _is_unknown(target)):
                         yield None
-                reached += [each for each in dict.fromkeys(called) if each not in reached]
+
+    def _reached(self, lineage: Lineage, entry: str) -> Iterator[Procedure]:
+        """The methods by that name, and the methods and functions that they lead to."""
+        reached = _methods(lineage, entry)
+        for procedure in reached:
+            yield procedure
+            called = [each for name in sorted(traits.own_reads(procedure.index)) for each in _methods(lineage, name)]
+            called += [target for _, target in self._targets(procedure) if isinstance(target, Procedure)]
+            reached += [each for each in dict.fromkeys(called) if each not in reached]
+
+    def _targets(self, procedure: Procedure) -> list[tuple[str, Target | None]]:
+        if procedure not in self._named:
+            names = _outer_names(procedure.index)
+            self._named[procedure] = [(name, self._resolver.dotted(procedure.file, name)) for name in names]
+        return self._named[procedure]
 
 
 def _methods(lineage: Lineage, name: str) -> list[Procedure]:

@@ -190,7 +190,8 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
         if summary := _summary(walker, module, procedure, arguments):
             fact.summary = summary
             return _output(walker, arguments.values, fact, ValueKind.TENSOR)
-        if (is_special or not (is_inside or is_repeat)) and frames.may_enter(walker, procedure):
+        is_needed = is_special or not (is_inside or is_repeat or _is_large_layer(walker, module, procedure, fact))
+        if is_needed and frames.may_enter(walker, procedure):
             return frames.enter(walker, walker.new(Function(procedure, module.closure, module)), arguments, fact.node)
         if _may_take_gradients(procedure):
             walker.record(NeedsGradMode(), fact.node)
@@ -218,6 +219,12 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
         else:
             containers.absorb(walker, before, left)
     return result
+
+
+def _is_large_layer(walker: Walker, module: Instance, forward: Procedure, fact: Forward) -> bool:
+    """One from a library of layers, whose many options would be walked again for each model that has it."""
+    is_imported = forward.file not in (walker.trace.root.procedure.file, walker.frame.procedure.file)
+    return fact.outer is not None and is_imported and not walker.hooks and walker.summaries.is_large_layer(module.lineage)
 
 
 def _summary(walker: Walker, module: Instance, forward: Procedure, arguments: Arguments) -> Summary | None:
