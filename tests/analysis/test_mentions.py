@@ -3,7 +3,7 @@
 import pytest
 from marked import assert_marked
 
-from torchlint.project.word_filter import may_call, may_follow
+from torchlint.project.word_filter import may_call, may_follow, may_import, may_take_as_value
 
 SCORER = """
 import torch
@@ -23,11 +23,15 @@ def score(model, loader):
 def test_the_filter_never_rules_out_a_real_attribute(gap):
     assert may_follow(f"(a.{gap}run())", "run", ".")
     assert may_call(f"(a.run{gap}())", "run")
+    assert may_import(f"from a import ({gap}b as c,{gap}run{gap})", "run")
+    assert all(may_take_as_value(f"(a.run{gap}{after})", "run") for after in ("", ", b", " if b else c", " or b"))
 
 
 def test_the_filter_rules_out_other_uses():
     assert not may_follow("x = 1\ndef run(): a.run_all(); run()", "run", ".")
     assert not may_call("a.run.b(); rerun()", "run")
+    assert not may_import("import a, b\nfrom c import (d)\ne(f, run)", "run")
+    assert not may_take_as_value('def run(a):\n    "Do a run of it."\n    a.run(rerun)', "run")
 
 
 def test_comments_do_not_count_as_callers():

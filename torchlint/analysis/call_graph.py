@@ -18,7 +18,7 @@ from torchlint.analysis.summaries import Summaries
 from torchlint.analysis.values import Function, Grad, Instance, Value
 from torchlint.analysis.walk.walker import Walker
 from torchlint.project.index import FileIndex, Import, Index
-from torchlint.project.word_filter import may_follow
+from torchlint.project.word_filter import may_follow, may_import, may_take_as_value
 from torchlint.project.workspace import Project
 
 _MAX_MENTIONS = 16
@@ -275,11 +275,12 @@ class CallGraph:
         if imports:
             own = imports.file.path or ""
             homes = os.path.splitext(os.path.basename(own))[0], os.path.basename(os.path.dirname(own))
-            is_possible = may_follow(text, word, ("import", ",", "(")) or may_follow(text, "*", "import")
+            is_possible = may_import(text, word) or may_follow(text, "*", "import")
             is_possible = is_possible or (any(home in text for home in homes) and may_follow(text, word, "."))
-            is_used = is_possible and project.extract(path, _may_import, word, *homes)
+            is_used = is_possible and project.extract(path, _imports, word, *homes)
         else:
             is_possible = test is not _has_attribute or may_follow(text, word, ".")
+            is_possible = is_possible and (test is not traits.takes_as_value or may_take_as_value(text, word))
             is_used = is_possible and project.extract(path, _passes, word, test)
         return bool(is_used) and not project.extract(path, libraries.is_test, path)
 
@@ -342,7 +343,7 @@ def _passes(file: FileIndex, word: str, test: Test) -> bool:
     return any(test(part, word) for part in file.parts(word))
 
 
-def _may_import(file: FileIndex, name: str, *homes: str) -> bool:
+def _imports(file: FileIndex, name: str, *homes: str) -> bool:
     """Whether the file imports this name, or everything of some module, or a module that may have the name."""
     if any(bound == "*" or each.attribute == name for bound, each in file.imports):
         return True

@@ -15,6 +15,8 @@ MAX_SCANNED_BYTES = 50_000_000
 _ASCII_WORD = re.compile(rb"\w+")
 _WORDS_ONLY = bytes(byte if _ASCII_WORD.match(bytes([byte])) else 32 for byte in range(256))
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[a-z])(\w+)")
+_IMPORTED = re.compile(r"import(?:[\w\s,(\\*]+|#.*)*")
+_AFTER_VALUE = r"(?:and|as|async|else|for|from|if|in|is|not|or)\b"
 _LOOK_BACK = 200
 # The words of a file that could not be read.
 _ANY = b"*"
@@ -68,6 +70,17 @@ def may_call(text: str, word: str) -> bool:
     """False only if nothing by this name is called."""
     literal = re.escape(word)
     return re.search(rf"{literal}(?<!\w{literal})[\s\\)]*[(#]", text) is not None
+
+
+def may_take_as_value(text: str, word: str) -> bool:
+    """False only if `word` is always called, or is followed by another word as in prose."""
+    literal = re.escape(word)
+    return re.search(rf"{literal}(?<!\w{literal})(?![\w(]| (?!{_AFTER_VALUE})\w)", text) is not None
+
+
+def may_import(text: str, word: str) -> bool:
+    """False only if `word` is in no list of imported names."""
+    return any(word in listed for listed in _IMPORTED.findall(text))
 
 
 class WordFilter:
