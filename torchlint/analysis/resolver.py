@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import TypeVar
 
 import libcst as cst
 
@@ -33,6 +34,7 @@ class Package:
 Target = Procedure | ClassDefinition | Variable | Package | str
 # It may only rule out a file whose index would fail the test too, which spares parsing it.
 TextFilter = Callable[[str], bool]
+T = TypeVar("T")
 _NEVER_FOLLOWED = frozenset({"torch", "numpy", *sys.stdlib_module_names})
 _LIBRARIES = frameworks.TORCH_FAMILY | frameworks.NUMERIC_PACKAGES | frameworks.RIVALS
 _MAX_FILES_READ = 40
@@ -173,32 +175,34 @@ class Resolver:
     def methods_named(self, name: str) -> list[Procedure]:
         """Every method of the project by this name; none if they are too many to read."""
         if name not in self._methods:
-            paths = list(
-                islice(
-                    self._paths_where(name, _has_method, lambda text: may_follow(text, name, "def")),
-                    _MAX_FILES_READ + 1,
-                )
-            )
+            found = self._answers(name, _has_method, lambda text: may_follow(text, name, "def"))
+            paths = [path for path, _ in islice(found, _MAX_FILES_READ + 1)]
             paths += [self.project.path] if _has_method(self._linted.index, name) else []
             files = map(self.file, sorted(paths)) if len(paths) <= _MAX_FILES_READ else ()
             named = ((file, each) for file in files if file for each in file.index.named(name))
             self._methods[name] = [file.procedure_of(each, None) for file, each in named if each.owner]
         return self._methods[name]
 
+    def survey(self, word: str, query: Callable[[FileIndex, str], T], may_pass: TextFilter = bool) -> dict[str, T]:
+        """What the first of the project's files that have an answer say about `word`, by path. None is kept parsed."""
+        own = query(self._linted.index, word)
+        others = islice(self._answers(word, query, may_pass), _MAX_FILES_READ)
+        return ({self.project.path: own} if own else {}) | dict(others)
+
     def files_where(self, word: str, test: Callable[[FileIndex, str], bool], may_pass: TextFilter = bool) -> list[File]:
-        """The first of the project's files that pass a test for `word`."""
-        others = map(self.file, islice(self._paths_where(word, test, may_pass), _MAX_FILES_READ))
-        return [*([self._linted] if test(self._linted.index, word) else []), *filter(None, others)]
+        return list(filter(None, map(self.file, self.survey(word, test, may_pass))))
 
     def is_named(self, word: str) -> bool:
         """Whether any code of the project uses or imports this name."""
-        return self._linted.index.uses(word) or any(self._paths_where(word, FileIndex.uses, bool))
+        return self._linted.index.uses(word) or any(self._answers(word, FileIndex.uses, bool))
 
-    def _paths_where(self, word: str, test: Callable[[FileIndex, str], bool], may_pass: TextFilter) -> Iterator[str]:
+    def _answers(
+        self, word: str, query: Callable[[FileIndex, str], T], may_pass: TextFilter
+    ) -> Iterator[tuple[str, T]]:
         project = self.project
         for path in project.candidates(word):
-            if may_pass(project.text(path) or "") and project.extract(path, test, word):
-                yield path
+            if may_pass(project.text(path) or "") and (answer := project.extract(path, query, word)):
+                yield path, answer
 
     def are_related(self, one: ClassDefinition | File | None, other: ClassDefinition | File | None) -> bool:
         """Whether both are classes, and one is the other or a base of it."""

@@ -224,7 +224,9 @@ def _run_instance(walker: Walker, module: Instance, arguments: Arguments, fact: 
 def _is_large_layer(walker: Walker, module: Instance, forward: Procedure, fact: Forward) -> bool:
     """One from a library of layers, whose many options would be walked again for each model that has it."""
     is_imported = forward.file not in (walker.trace.root.procedure.file, walker.frame.procedure.file)
-    return fact.outer is not None and is_imported and not walker.hooks and walker.summaries.is_large_layer(module.lineage)
+    return (
+        fact.outer is not None and is_imported and not walker.hooks and walker.summaries.is_large_layer(module.lineage)
+    )
 
 
 def _summary(walker: Walker, module: Instance, forward: Procedure, arguments: Arguments) -> Summary | None:

@@ -33,13 +33,13 @@ def check_setting(subject: Subject) -> None:
     users = [file.index for file in (*callers, *(resolver.files_where(owner.name, FileIndex.has) if owner else ()))]
     require(not any(map(_scripts, users)), "TorchScript cannot compile a checkpoint")
     require(not any(map(_compiles, users)), _COMPILED)
-    is_functional = resolver.files_where("functional_call", FileIndex.calls)
+    is_functional = resolver.survey("functional_call", FileIndex.calls)
     require(not is_functional, "recomputing would not see the weights that `functional_call` puts in")
 
 
 def check_context_fn(subject: Subject) -> None:
     """One always raises under `torch.compile`, and a model from a registry may be compiled in any file."""
-    require(not subject.subjects.call_graph.resolver.files_where("compile", _compiles), _COMPILED)
+    require(not subject.subjects.call_graph.resolver.survey("compile", _compiles), _COMPILED)
 
 
 def _spells(file: FileIndex, owner: str, name: str) -> bool:

@@ -10,7 +10,7 @@ from torchlint.analysis.facts import Forward, UnseenCall
 from torchlint.analysis.subject import Subject
 from torchlint.analysis.values import Data, Instance, Mark
 from torchlint.project import nodes
-from torchlint.project.index import FileIndex, FunctionIndex, Index, memoised
+from torchlint.project.index import FileIndex, FunctionIndex, Index
 from torchlint.rules.shared.sites import PassSite
 from torchlint.tables import frameworks, names
 
@@ -63,8 +63,8 @@ def _is_frozen_by_name(subject: Subject, forward: Forward) -> bool:
     name = next((name for name, value in owner.fields.items() if value.identity is forward.module), None)
     if name is None:
         return False
-    files = subject.subjects.call_graph.resolver.files_where("named_parameters", _picks_parts)
-    return any(name in _picked_parts(file.index) for file in files)
+    picked = subject.subjects.call_graph.resolver.survey("named_parameters", _picked_parts, _may_freeze_parts)
+    return any(name in parts for parts in picked.values())
 
 
 def _freezes_parameters(code: Index) -> bool:
@@ -74,12 +74,11 @@ def _freezes_parameters(code: Index) -> bool:
     return code.calls("parameters", "named_parameters") and not all(nodes.is_constant(flag, True) for flag in flags)
 
 
-def _picks_parts(file: FileIndex, _word: str) -> bool:
-    return bool(_picked_parts(file))
+def _may_freeze_parts(text: str) -> bool:
+    return "requires_grad" in text
 
 
-@memoised
-def _picked_parts(file: FileIndex) -> set[str]:
+def _picked_parts(file: FileIndex, _word: str) -> set[str]:
     loops = (loop for part in file.parts("named_parameters") for loop in part.nodes(ast.For))
     bodies = (Index(*loop.body) for loop in loops if nodes.last_name(loop.iter) == "named_parameters")
     return {string.rstrip(".") for body in bodies if body.mentions("requires_grad") for string in body.strings}

@@ -25,6 +25,7 @@ from torchlint.analysis.facts import (
     UnseenCall,
     Usage,
 )
+from torchlint.analysis.gradient_takers import ClassName, name_of
 from torchlint.analysis.subject import Subject, direct_facts, facts
 from torchlint.analysis.values import Data, Grad, Instance, Layer, Link, Mark, Value, ValueKind
 from torchlint.project.lazy import cached_property
@@ -167,7 +168,7 @@ def may_differentiate_inside(subject: Subject, site: PassSite) -> bool:
         known = (each.module for each in site.context.trace.during(Forward, site.extent))
         classes = [cls for module in known if type(module) is Instance for cls in module.lineage.classes]
         if not subject.subjects.gradient_takers.models.isdisjoint(
-            cls for cls in classes if cls is not subject.procedure.owner
+            name_of(cls) for cls in classes if cls is not subject.procedure.owner
         ):
             return True
     are_common = 0 < len(subject.subjects.call_graph.resolver.methods_named("forward")) <= 2 * len(models)
@@ -184,11 +185,11 @@ def _keys(procedure: Procedure) -> set[str]:
     return set(filter(str.isidentifier, procedure.index.strings))
 
 
-def differentiating_models(subject: Subject, site: PassSite) -> list[Procedure]:
+def differentiating_models(subject: Subject, site: PassSite) -> list[ClassName]:
     """The project's gradient-taking models, if a part of this pass was not followed and may be one of them."""
     is_unknown = any(map(_is_unfollowed, site.context.trace.during(Forward, site.extent)))
     forwards = subject.subjects.gradient_takers.forwards if is_unknown else []
-    return [procedure for procedure in forwards if procedure.owner is not subject.procedure.owner]
+    return [cls for cls in forwards if cls != name_of(subject.procedure.owner)]
 
 
 def _is_unfollowed(forward: Forward) -> bool:
