@@ -183,9 +183,12 @@ def _put_in(procedure: Procedure, name: str) -> list[cst.CSTNode]:
     for each in syntax.walk(procedure.node) if procedure.index.has(name.rpartition(".")[2]) else ():
         if type(each) is cst.Call:
             found += [argument.value for argument in each.args[-1:] if syntax.dotted(each.func) in adders]
-        elif isinstance(each, _BINDING) and (targets := syntax.targets(each)):
-            if name in map(variables.root, targets) or name in variables.bound(each):
-                found.append(getattr(each, "value", each))
+        elif (
+            isinstance(each, _BINDING)
+            and (targets := syntax.targets(each))
+            and (name in map(variables.root, targets) or name in variables.bound(each))
+        ):
+            found.append(getattr(each, "value", each))
     return found
 
 
