@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from torchlint.project.index import FileIndex
@@ -91,7 +91,11 @@ def is_run_by_name(project: Project) -> bool:
 
 def reaching(program: WholeProgram) -> list[Activation]:
     """The activations during which the edited code runs."""
-    found = list(program.obligation.edited)
+    return with_callers(program.obligation.edited)
+
+
+def with_callers(activations: Iterable[Activation]) -> list[Activation]:
+    found = list(activations)
     for activation in found:
         found += [caller for caller in activation.callers if caller not in found]
     return found
@@ -121,7 +125,7 @@ def _leading_names(program: WholeProgram, objects: list[Object]) -> set[str]:
     """Under which the edited code can be called, and what it leaves behind be read."""
     found: set[str] = set()
     wanted = {activation.function.node for activation in reaching(program) if activation.function}
-    holders = _holders(
+    holders = holders_of(
         objects, lambda each: each.alone == DROPPED or (isinstance(each, Function) and each.node in wanted)
     )
     for each in objects:
@@ -141,7 +145,7 @@ def _inside(holder: Object) -> Value:
     return found | cell_of(holder, Key.BASES).value if type(holder) is Class else found
 
 
-def _holders(objects: list[Object], is_wanted: Callable[[Object], bool]) -> set[Object]:
+def holders_of(objects: list[Object], is_wanted: Callable[[Object], bool]) -> set[Object]:
     """The wanted objects, and all from which one of them can be reached."""
     found = {each for each in (*DROPPED, *objects) if is_wanted(each)}
     others = {each: _inside(each) for each in objects if not isinstance(each, (Scalar, Imported))}
@@ -179,7 +183,7 @@ def check_what_outsiders_get(program: WholeProgram, imported: dict[str, bool], i
         in_package = bool(path) and (program.project.module_at(os.path.dirname(path)) or "").endswith("__init__.py")
         return is_loaded_by_name or imported.get(path, True) or in_package
 
-    holders = _holders(list(program.heap.objects.values()), lambda each: each.alone == DROPPED)
+    holders = holders_of(list(program.heap.objects.values()), lambda each: each.alone == DROPPED)
     running = reaching(program)
     for activation in running:
         function = activation.function

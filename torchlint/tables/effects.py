@@ -58,7 +58,7 @@ _BY_PREFIX = {
     """,
     Effects.HOLDS: """
         random easydict munch addict types enum itertools collections queue contextlib.nullcontext
-        contextlib.suppress contextlib.closing contextlib.redirect_stdout functools.reduce builtins.slice
+        contextlib.suppress contextlib.closing contextlib.redirect_stdout functools.reduce
         torch.utils.data.Subset torch.utils.data.random_split os.getenv typing.assert_type typing.reveal_type
         operator.itemgetter timm.layers.to_2tuple timm.models.layers.to_2tuple
     """,
@@ -181,7 +181,7 @@ MODULE_INTERNALS = _set("""
     _apply _call_impl _get_backward_hooks _get_backward_pre_hooks _get_name _load_from_state_dict
     _maybe_warn_non_full_backward_hook _named_members _register_load_state_dict_pre_hook _register_state_dict_hook
     _replicate_for_data_parallel _save_to_state_dict _slow_forward _wrapped_call_impl get_extra_state set_extra_state
-    named_parameters named_buffers named_modules named_children children
+    named_parameters named_buffers named_modules named_children children parameters
 """)
 # What the forward passes of torch's layers get from their own module.
 READ_BY_LAYERS = _set("""
@@ -208,6 +208,8 @@ ONLY_COMPUTES = ("math.", "cmath.", "sklearn.metrics.", "scipy.stats.", "torch.c
 CAPTURES_TEXT = _set("io.StringIO contextlib.redirect_stdout logging.handlers")
 # The last names of the calls that differentiate, or ask whether they could.
 NEEDING_GRAD = _set("backward grad is_grad_enabled is_inference_mode_enabled retain_grad")
+# Attributes that lead to the variables of other code.
+REFLECTION = _set("__closure__ __globals__ f_globals f_locals")
 # Methods of loggers that run the model that they are given.
 RUNS_MODELS = _set("add_graph log_graph")
 # What a package calls on an object that it takes for a file.
@@ -255,7 +257,7 @@ _RESULTS = {
         conv3d copysign corrcoef cov deg2rad digamma dstack erfc erfinv exp2 fix fliplr flipud floor_divide fmax fmin
         fmod frac ger hypot index_copy index_fill index_put masked_scatter matrix_exp matrix_power negative normal
         pairwise_distance pdist pinverse polar rad2deg remainder rsub scatter_reduce sgn sinc spmm take_along_dim
-        trapz trunc xlogy bernoulli pad_sequence
+        trapz trunc xlogy bernoulli pad_sequence bincount histc
     """),
     Returns.ALIAS: (torch_api.VIEWS - _SEVERAL_AT_ONCE)
     | _set("""
@@ -266,7 +268,7 @@ _RESULTS = {
     Returns.ALIASES: torch_api.SPLITS | _set("broadcast_tensors dsplit hsplit meshgrid vsplit"),
     Returns.NO_GRAPH: (torch_api.DISCRETE | torch_api.FACTORIES) - _set("bool byte from_numpy int long nonzero short")
     | _set("""
-        bincount bitwise_and bitwise_not bitwise_or bitwise_xor greater hann_window histc indices isin less
+        bitwise_and bitwise_not bitwise_or bitwise_xor greater hann_window indices isin less
         logical_xor logspace not_equal one_hot randint_like range tril_indices triu_indices
     """),
     Returns.DETACHED: torch_api.LEGACY_FACTORIES | _set("bool byte char detach from_numpy int long short"),
@@ -373,6 +375,8 @@ FAST_PATH_LAYERS = torch_api.DEEP_LAYERS | {"MultiheadAttention"}
 PLAIN_WHEN_FUSED = _set("TransformerEncoder TransformerEncoderLayer LayerNorm")
 # Without a graph these run another kernel, whose result has other strides.
 LAID_OUT_BY_GRAPH = _set("max_pool1d MaxPool1d")
+# So does this, if its mask has no graph.
+ATTENTION = "scaled_dot_product_attention"
 # With one of these set, a package's model runs code of its own choosing, or keeps what a pass computed.
 OPAQUE_OPTIONS = ("trust_remote_code", "cached")
 # A `True` that these are given by position may be such an option, or `inplace`.
@@ -388,7 +392,7 @@ MODULE_CHORES = (torch_api.MODULE_MOVES - {"apply"}) | _set("""
 OTHER_MODULE_MEMBERS = _set("""
     compile get_buffer get_extra_state ipu mtia register_load_state_dict_post_hook register_load_state_dict_pre_hook
     register_state_dict_post_hook register_state_dict_pre_hook set_extra_state set_submodule xpu _apply _backward_hooks
-    _call_impl _forward_hooks _forward_pre_hooks _named_members _parameters
+    _call_impl _forward_hooks _forward_pre_hooks _named_members _parameters get_parameter get_submodule
 """)
 
 _COMPOUND_LOSSES = ("WithLoss", "LinearCrossEntropyLoss")

@@ -52,17 +52,17 @@ def call(visit: Visit, callees: Value, arguments: Arguments) -> Value:
     hooks = NOTHING.union(*(visit.read(each, Key.HOOKS) for each in callees))
     if any(visit.read(each, Key.DISTRIBUTED) for each in callees):
         visit.obligation.on_grad_mode(visit)
-    inputs = NOTHING
-    if hooks:
-        # Hooks before and after differ in how many arguments they take, which decides what runs here.
-        inputs = visit.collection("tuple", arguments.everything, "inputs").alone
-        replaced = calls.call(visit, hooks, Arguments.of(callees, inputs)) - NONE
-        if replaced:
-            arguments = Arguments.any_of(arguments.everything | replaced | iteration.items(visit, replaced))
-    output = calls.call_method(visit, callees, "forward", arguments)
-    if hooks:
-        output |= calls.call(visit, hooks, Arguments.of(callees, inputs, output)) - NONE
-    return output
+    if not hooks:
+        return calls.call_method(visit, callees, "forward", arguments)
+    # Hooks before and after differ in how many arguments they take. Each gets what the others have returned.
+    inputs = visit.collection("tuple", arguments.everything, ("inputs", callees))
+    if replaced := calls.call(visit, hooks, Arguments.of(callees, inputs.alone)) - NONE:
+        visit.store(inputs, None, replaced | iteration.items(visit, replaced))
+        arguments = Arguments.any_of(visit.load(inputs))
+    outputs = visit.collection("tuple", calls.call_method(visit, callees, "forward", arguments), ("outputs", callees))
+    replaced = calls.call(visit, hooks, Arguments.of(callees, inputs.alone, visit.load(outputs))) - NONE
+    visit.store(outputs, None, replaced)
+    return visit.load(outputs)
 
 
 def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:

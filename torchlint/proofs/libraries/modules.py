@@ -48,7 +48,7 @@ METHODS = (
     | _LISTING
     | {f"named_{name}" for name in _LISTING}
     | _HOOKING
-    | {"apply", "state_dict", "get_submodule", "get_parameter", "__init__", "__call__"}
+    | {"apply", "state_dict", "__init__", "__call__"}
 )
 
 
@@ -352,7 +352,7 @@ def call_method(visit: Visit, module: Object, name: str, arguments: Arguments) -
         calls.call_method(visit, _overriding(visit, inside - module.alone, name), name, arguments)
     elif _moves_graphs(name, arguments):
         return unknown.run(visit, module.alone | given)
-    elif listed in _LISTING or name in ("state_dict", "get_submodule", "get_parameter"):
+    elif listed in _LISTING or name == "state_dict":
         return _listing(visit, module, name)
     elif name in ("train", "eval"):
         overriding = _overriding(visit, descendants(visit, module), "train")
@@ -396,8 +396,6 @@ def _listing(visit: Visit, module: Object, name: str) -> Value:
     else:
         held = _held_inside(visit, module) if "parameter" not in name else NOTHING
         found = tensors.parameters(visit) | only(held, Tensor)
-    if name.startswith("get_"):
-        return found
     if name == "state_dict":
         state = visit.collection("dict", tensors.detached(visit, found))
         visit.write(state, Key.KEYS, SCALAR)

@@ -137,6 +137,8 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
     is_in_place = name.startswith(effects.WITH_RISKY_FLAGS) and any(each >= TRUE for each in arguments.positional)
     if found is Effects.ANYTHING or is_in_place or may_be_true(arguments.keywords.get("inplace", NOTHING)):
         return unknown.run(visit, given)
+    if name in effects.CAPTURES_TEXT or (name.startswith("logging.") and not effects.only_shows(name)):
+        classes.install(visit, only(given, Instance))
     if found in (Effects.HOLDS, Effects.COMPUTES):
         is_array = name.startswith("numpy.") and not name.startswith(effects.CALLS_WHAT_IT_HOLDS)
         site = _site(visit, given)
@@ -285,6 +287,8 @@ def _is_changeable(visit: Visit, held: Object, kinds: tuple[str, ...]) -> bool:
 def _put(visit: Visit, data: Data, value: Value) -> None:
     _keep(visit, data, value, is_put_in=True)
     pass_on(visit, data, value)
+    if not data.keeps:  # It may be a list after all, as the lines of a file are.
+        visit.store(data, None, _callables(tensors.opened(visit, value)))
 
 
 def pass_on(visit: Visit, data: Data, value: Value) -> None:
@@ -345,6 +349,8 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
     if not data.keeps:
         notify(visit, only(given, *ROUTINES))
         text.write_out(visit, given, is_shown=name in effects.SHOWING_METHODS)
+        if name in ("append", "extend", "insert"):
+            _put(visit, data, given)
         if name in effects.RUNS_MODELS:
             calls.call(
                 visit,

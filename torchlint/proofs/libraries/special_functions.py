@@ -47,8 +47,13 @@ from torchlint.proofs.state.visit import Visit
 def _collect(kind: str, visit: Visit, arguments: Arguments) -> Value:
     made = visit.collection(kind)
     containers.fill(visit, made, arguments)
-    calls.call(visit, arguments.named("key") if kind != "dict" else NOTHING, Arguments.of(visit.load(made)))
     return made.alone
+
+
+def _sorted(visit: Visit, arguments: Arguments) -> Value:
+    made = _collect("list", visit, arguments)
+    operators.order(visit, iteration.items(visit, made), arguments.named("key"))
+    return made
 
 
 def _defaultdict(visit: Visit, arguments: Arguments) -> Value:
@@ -88,7 +93,7 @@ def _extreme(visit: Visit, arguments: Arguments) -> Value:
     is_listed = len(arguments.positional) > 1 or bool(arguments.more_positional)
     found = NOTHING if len(arguments.positional) > 1 else iteration.items(visit, arguments.get(0))
     found |= arguments.more_positional.union(*arguments.positional) if is_listed else NOTHING
-    calls.call(visit, arguments.named("key"), Arguments.of(found))
+    operators.order(visit, found, arguments.named("key"))
     return found | arguments.named("default")
 
 
@@ -268,7 +273,9 @@ def _each(names: str, function: Callable[[Visit, Arguments], Value]) -> dict[str
 
 
 FUNCTIONS = {
-    **_each("list sorted collections.deque", partial(_collect, "list")),
+    **_each("list collections.deque", partial(_collect, "list")),
+    **_each("sorted", _sorted),
+    **_each("slice", lambda visit, arguments: containers.make_slice(visit, arguments.everything)),
     **_each("tuple", partial(_collect, "tuple")),
     **_each("set frozenset", partial(_collect, "set")),
     **_each("dict collections.OrderedDict", partial(_collect, "dict")),

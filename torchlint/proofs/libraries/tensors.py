@@ -72,9 +72,14 @@ def derive(
     """The result of an operation or layer that autograd records."""
     graph = visit.obligation.recorded(visit, graph_of(visit, operands))
     _check_if_implicit(visit, operands)
-    if name in effects.LAID_OUT_BY_GRAPH and graph >= DROPPED and not _pools_all(visit.node):
-        visit.gap("takes another kernel without a graph, which lays out its result in another way")
+    if name in effects.LAID_OUT_BY_GRAPH and not _pools_all(visit.node):
+        _check_layout(visit, graph)
     return make(visit, graph, part, saves=saves or name in effects.SAVES_FOR_BACKWARD, numbers=numbers)
+
+
+def _check_layout(visit: Visit, graph: Value) -> None:
+    if graph >= DROPPED:
+        visit.gap("takes another kernel without a graph, which lays out its result in another way")
 
 
 def _check_if_implicit(visit: Visit, operands: Value) -> None:
@@ -143,6 +148,12 @@ def drawn(visit: Visit, operands: Value) -> Value:
     if _ITERABLES.isdisjoint(map(type, operands)):
         return operands
     return operands | iteration.items(visit, only(operands, *_ITERABLES))
+
+
+def read_index(visit: Visit, index: Value) -> None:
+    """torch iterates over an object of the project's in it."""
+    if holders := only(index, Collection, Instance):
+        iteration.items(visit, only(opened(visit, holders), Instance))
 
 
 def all_save(operands: Value) -> bool:
@@ -244,6 +255,7 @@ def attribute(visit: Visit, tensors: Value, name: str, *, may_be_other: bool) ->
     if assigned or name in effects.DATA_METHODS or (may_be_other and name not in effects.OTHER_TENSOR_MEMBERS):
         return assigned
     if name in effects.OTHER_TENSOR_MEMBERS:
+        visit.obligation.on_inspect(visit, graph_of(visit, tensors))  # It may be no method, as `output_nr`.
         return visit.heap.make(TensorMethod, name, tensors).alone
     return unknown.run(visit, tensors) if visit.unresolved() else NOTHING  # Code out of sight may have set it.
 
@@ -251,6 +263,8 @@ def attribute(visit: Visit, tensors: Value, name: str, *, may_be_other: bool) ->
 def set_attribute(visit: Visit, tensor: Tensor, name: str | None, value: Value) -> None:
     if name == "requires_grad":
         visit.write(tensor, Key.GRAPH, KEPT if may_be_true(value) else NOTHING)
+    elif name in ("real", "imag"):
+        write(visit, tensor.alone, value)
     elif name == "data":
         visit.heap.add(tensor, Key.BASES, value)
         overwrite(visit, value, at_any_time=True)
@@ -335,6 +349,11 @@ def may_give_indices(name: str, arguments: Arguments) -> bool:
 
 def call_function(visit: Visit, name: str, arguments: Arguments) -> Value:
     last = name.rpartition(".")[2]
+    if last in effects.RESHAPING_METHODS:
+        return call_method(visit, arguments.get(0, "input"), last, arguments.without_first())
+    if last == effects.ATTENTION:
+        mask = only(arguments.get(3, "attn_mask"), Tensor)
+        _check_layout(visit, visit.obligation.recorded(visit, graph_of(visit, mask)))
     position = effects.IN_PLACE_POSITIONS.get(last)
     is_flagged = position is not None and may_be_true(arguments.get(position + 1, "inplace"))
     result = NOTHING
@@ -362,16 +381,17 @@ def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Val
     numbers = None if has_indices else dtypes.of_result(visit, name, kind, arguments)
     if kind is Returns.NO_GRAPH:
         return make(visit, leaf, numbers=numbers)
+    operands = first if name in torch_api.FIRST_OPERAND_ONLY else given
+    may_be_listed = kind in (Returns.ALIAS, Returns.ALIASES) and name not in torch_api.FIRST_OPERAND_ONLY
     aliased = frozenset(
         each
-        for each in (first if name in torch_api.FIRST_OPERAND_ONLY else given)
+        for each in (operands | opened(visit, only(given, Collection)) if may_be_listed else operands)
         if isinstance(each, (Tensor, Unknown)) or (isinstance(each, Data) and each.keeps)
     )
     if kind is Returns.DETACHED:
         # Given a tensor, a legacy constructor returns it with its graph.
         passed = frozenset(each for each in aliased if isinstance(each, Tensor) and name in torch_api.LEGACY_FACTORIES)
         return detached(visit, aliased, leaf, numbers) | view(visit, passed - first if name == "new" else passed)
-    operands = first if name in torch_api.FIRST_OPERAND_ONLY else given
     operands |= requiring_grad(visit) if leaf else NOTHING
     is_cast = visit.obligation.minds_memory and dtypes.is_cast(name, arguments)
     if kind is Returns.ALIAS and aliased == operands and name in torch_api.FIRST_OPERAND_ONLY and not is_cast:

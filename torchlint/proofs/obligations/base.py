@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Hashable
 
-from torchlint.proofs.state.objects import DROPPED, Tensor, Value
+from torchlint.proofs.state.objects import DROPPED, Iterator, Tensor, Value
 from torchlint.proofs.state.visit import EDITED, IMAGINED, Activation, Unproved, Visit, WholeProgram
 
 
@@ -78,6 +78,9 @@ class Obligation:
 
     def on_suspend(self, visit: Visit) -> None:
         """A generator yields."""
+
+    def on_resume(self, visit: Visit, generator: Iterator) -> None:
+        """It is drawn from."""
 
     def on_import(self, visit: Visit, top_level: Activation) -> None:
         """A module of the project is imported."""

@@ -25,6 +25,7 @@ class DetachedObligation(Obligation):
         self._kept: dict[Tensor, str] = {}
         self._sources: set[Tensor] = set()
         self._compared: set[object] = set()
+        self._written: set[Tensor] = set()
         self._is_spent = True
         self._exported: str | None = None
 
@@ -77,6 +78,7 @@ class DetachedObligation(Obligation):
             visit.gap("depends on which object the tensor is")
 
     def on_write(self, visit: Visit, target: Tensor, graph: Value) -> None:
+        self._written.add(target)
         if target in self._twins:
             visit.gap("changes the stored tensor in place, which the original's graph would no longer record")
 
@@ -89,8 +91,14 @@ class DetachedObligation(Obligation):
             if (
                 source.fields.has_escaped
                 or is_marked(source, Key.RESHAPED)
+                or (source in self._written and _may_be_sparse(program))
                 or (self._exported and source in self._compared)
             ):
                 raise Unproved(gap)
         if any(isinstance(twin, Tensor) and is_marked(twin, Key.RESHAPED) for twin in self._twins):
             raise Unproved("the stored tensor is changed afterwards, and the original would not follow")
+
+
+def _may_be_sparse(program: WholeProgram) -> bool:
+    """A change in place gives a sparse tensor new memory."""
+    return any("sparse" in (program.project.text(path) or "") for path, scope in program.modules.items() if scope.node)

@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Hashable
 
 from torchlint.proofs import callers
 from torchlint.proofs.obligations import by_name
 from torchlint.proofs.obligations.base import Obligation
 from torchlint.proofs.python import control
 from torchlint.proofs.state.heap import cell_of
-from torchlint.proofs.state.objects import DROPPED, KEPT, UNTRACKED_VIEW, Class, Function, Instance, Key, Tensor, Value
+from torchlint.proofs.state.objects import (
+    DROPPED,
+    KEPT,
+    NOTHING,
+    UNTRACKED_VIEW,
+    Class,
+    Function,
+    Instance,
+    Iterator,
+    Key,
+    Tensor,
+    Value,
+    only,
+)
 from torchlint.proofs.state.visit import (
     AUTOCAST,
     EDITED,
@@ -36,6 +50,10 @@ class GradOffObligation(Obligation):
         self._unless = unless
         self._turns_grad_on = False
         self._out_of_sight = out_of_sight
+        self._made_inside: set[Hashable] = set()
+        """The sites of the region's tensors without a graph. An operation may return a view of its own result."""
+        self._is_drawn_inside: dict[Iterator, bool] = {}
+        self._implicit_gaps: dict[Activation, str] = {}
 
     def enter(self, visit: Visit) -> None:
         node = visit.node
@@ -57,6 +75,12 @@ class GradOffObligation(Obligation):
         """A branch of the edited function that no caller takes today is still there for the next one."""
         return self._unless is not None or not (visit.is_edited and visit.activation in self.edited)
 
+    def tensor_site(self, visit: Visit, graph: Value) -> Hashable:
+        site = super().tensor_site(visit, graph)
+        if not graph and visit.is_edited:
+            self._made_inside.add((site, graph))
+        return site
+
     def recorded(self, visit: Visit, graph: Value) -> Value:
         if graph >= UNTRACKED_VIEW and not visit.is_edited:
             visit.gap("may use a view that was made with grad off, which raises once its base has changed")
@@ -76,6 +100,8 @@ class GradOffObligation(Obligation):
     def on_unknown(self, visit: Visit) -> None:
         """The function is interpreted to its end, since its other claims are likely to fail in the same way."""
         is_own = visit.activation in self.edited
+        if visit.mode & IMPLICIT and visit.activation not in self._implicit_gaps:
+            self._implicit_gaps[visit.activation] = visit.describe(_OUT_OF_SIGHT)
         if is_own and visit.node and (visit.is_edited or self.deferred):
             self._out_of_sight.setdefault(visit.node, visit.describe(_OUT_OF_SIGHT))
         if visit.is_edited:
@@ -97,6 +123,10 @@ class GradOffObligation(Obligation):
         if visit.is_edited and not visit.activation.mode & EDITED and not self.decorated:
             visit.gap("would leave grad off for the caller")
 
+    def on_resume(self, visit: Visit, generator: Iterator) -> None:
+        if self._is_drawn_inside.setdefault(generator, visit.is_edited) != visit.is_edited and not self.deferred:
+            visit.gap("draws from a generator that would run partly with grad off")
+
     def on_import(self, visit: Visit, top_level: Activation) -> None:
         if visit.is_edited:
             visit.gap("may run a module with grad off")
@@ -105,7 +135,7 @@ class GradOffObligation(Obligation):
         own = visit.read(target, Key.GRAPH)
         if visit.is_edited and own >= KEPT:
             visit.gap("changes a tensor in place, which its graph would no longer record")
-        if not visit.is_edited and own >= DROPPED and own | graph >= KEPT:
+        if not visit.is_edited and (own >= DROPPED or target.site in self._made_inside) and own | graph >= KEPT:
             visit.gap("changes in place what may be a view that was made with grad off")
 
     def finish(self, program: WholeProgram) -> None:
@@ -120,7 +150,18 @@ class GradOffObligation(Obligation):
         for each in program.heap.objects.values():
             if isinstance(each, Function) and each.node in self.decorated and each.fields.has_escaped:
                 raise Unproved("code that is out of sight gets the function, and would get the decorator's wrapper")
+        self._check_special_methods(program)
         _check_by_name(program)
+
+    def _check_special_methods(self, program: WholeProgram) -> None:
+        """The region may call those of any object that it can reach."""
+        reached = NOTHING.union(*program.edited_values) if self._implicit_gaps else NOTHING
+        for activation, gap in self._implicit_gaps.items():
+            given = (value for each in callers.with_callers([activation]) for value in each.arguments.values())
+            owners = only(NOTHING.union(*given), Instance)
+            wanted = owners | {each.cls for each in owners if isinstance(each, Instance)}
+            if not reached.isdisjoint(callers.holders_of(list(program.heap.objects.values()), wanted.__contains__)):
+                raise Unproved(gap)
 
 
 def _check_by_name(program: WholeProgram) -> None:

@@ -39,6 +39,8 @@ _LABELS = frozenset({"__name__", "__qualname__", "__doc__", "__module__", "__fil
 
 def load(visit: Visit, holders: Value, name: str, *, is_called: bool = False) -> Value:
     found = find(visit, holders, name, is_called=is_called)
+    if name == "forward":  # That of a wrapper, which is taken for the module, runs its hooks.
+        found |= frozenset(each for each in holders if only(visit.read(each, Key.HOOKS), Instance, *ROUTINES))
     is_missing = not found and any(not isinstance(each, (Scalar, Collection, Tensor)) for each in holders)
     if not is_missing or (name in visit.program.skipped and not name.startswith("__")):
         return found
@@ -51,6 +53,8 @@ def find(visit: Visit, holders: Value, name: str, *, is_called: bool = False) ->
     """Nothing, where they have no such attribute."""
     if not holders:
         return NOTHING
+    if name in effects.REFLECTION:
+        visit.gap("can reach tensors that it is not given")
     if name[0:1] == "_":
         if name in _LABELS:
             return SCALAR
@@ -220,6 +224,7 @@ def store(visit: Visit, holders: Value, name: str | None, value: Value) -> None:
                 text.capture(visit)
             modules.extend_package(visit, f"{holder.name}.", value)
             unknown.escape(visit, value)
+            classes.install(visit, value)
             replaced = visit.heap.make(Imported, f"{holder.name}.{name}")
             visit.write(replaced, Key.INNER, only(value, *ROUTINES))
         elif (

@@ -7,10 +7,11 @@ from functools import partial
 
 from torchlint.project.nodes import spelling
 from torchlint.proofs.libraries import packages
-from torchlint.proofs.python import calls, expressions, functions, names, statements, unknown
+from torchlint.proofs.python import attributes, calls, expressions, functions, names, statements, unknown
 from torchlint.proofs.state.objects import (
     GRAPH_TEXT,
     NOTHING,
+    ROUTINES,
     SCALAR,
     UNKNOWN,
     Arguments,
@@ -20,7 +21,9 @@ from torchlint.proofs.state.objects import (
     Key,
     Object,
     Value,
+    only,
 )
+from torchlint.proofs.state.variables import is_sure_to_bind
 from torchlint.proofs.state.visit import AUTOCAST, CALLED_BACK, IMAGINED, IMPLICIT, SWITCHED, Visit, remembered
 from torchlint.tables import effects
 from torchlint.tables.effects import Effects
@@ -29,6 +32,7 @@ DATACLASS = "dataclass", None
 """A class's cell that is not empty if it is one."""
 FACTORIES = "factories", None
 """A dataclass's cell for the project's code that makes the defaults of its fields."""
+_AT_ANY_TIME = IMPLICIT | CALLED_BACK | SWITCHED | AUTOCAST
 
 
 def define(visit: Visit, node: ast.ClassDef) -> None:
@@ -111,15 +115,9 @@ def members(visit: Visit, cls: Class, name: str) -> Value:
     for each in pending:
         value = visit.read(each, name)
         found |= value | visit.read(each, Key.ANY)
-        if not value or is_private or not any(name in _bound_by(statement) for statement in each.node.body):
+        if not value or is_private or not is_sure_to_bind(each.node.body, name):
             pending += [base for base in visit.read(each, Key.BASES) if isinstance(base, Class) and base not in pending]
     return found
-
-
-def _bound_by(statement: ast.stmt) -> list[str]:
-    if isinstance(statement, ast.FunctionDef):
-        return [statement.name]
-    return [spelling(target) for target in statement.targets] if isinstance(statement, ast.Assign) else []
 
 
 @remembered
@@ -170,19 +168,37 @@ def _fill_fields(visit: Visit, instance: Instance, dataclasses: list[Class], arg
     # Bases, class variables and keyword-only fields shift the positions.
     is_plain = len(dataclasses) == 1 and not any(isinstance(each.value, ast.Call) for each in annotated)
     is_plain &= not any(word in ast.unparse(each.annotation) for each in annotated for word in ("ClassVar", "KW_ONLY"))
+    given = arguments.everything
     for position, field in enumerate(annotated):
         name = spelling(field.target)
         by_position = (
             arguments.get(position, name) if is_plain else arguments.more_positional.union(*arguments.positional)
         )
-        visit.store(instance, name, by_position | arguments.named(name) | members(visit, instance.cls, name))
+        value = by_position | arguments.named(name) | members(visit, instance.cls, name)
+        attributes.store(visit, instance.alone, name, value)
+        given |= value
     for cls in dataclasses:
         visit.store(instance, None, calls.call(visit, visit.read(cls, FACTORIES), Arguments()))
-    calls.call_method(visit, instance.alone, "__post_init__", Arguments.any_of(arguments.everything))
+    calls.call_method(visit, instance.alone, "__post_init__", Arguments.any_of(given))
+
+
+def install(visit: Visit, value: Value) -> None:
+    """A package keeps these streams and functions, and any of its own may call them, as `print` does `sys.stdout`."""
+    for each in only(value, Instance, *ROUTINES):
+        visit.program.start(("installed", each), visit.scope, partial(_call_installed, each, visit.node))
+
+
+def _call_installed(installed: Object, cause: ast.AST | None, visit: Visit) -> None:
+    visit.node, visit.mode = cause, _AT_ANY_TIME
+    if not isinstance(installed, Instance):
+        calls.call(visit, installed.alone, Arguments.any_of(SCALAR))
+        return
+    for name in effects.STREAM_METHODS:
+        calls.call_method(visit, installed.alone, name, Arguments.any_of(SCALAR))
 
 
 def _call_implicit(instance: Instance, visit: Visit) -> None:
-    visit.node, visit.mode = instance.cls.node, IMPLICIT | CALLED_BACK | SWITCHED | AUTOCAST
+    visit.node, visit.mode = instance.cls.node, _AT_ANY_TIME
     for name in member_names(visit, instance.cls):
         if name in effects.IMPLICIT_METHODS:
             result = calls.call_method(visit, instance.alone, name, Arguments.any_of(instance.alone | SCALAR))

@@ -6,12 +6,13 @@ from collections import OrderedDict, deque
 from collections.abc import Sequence
 
 from torchlint.proofs.libraries import modules, packages, tensors, text
-from torchlint.proofs.python import attributes, calls, classes, iteration, unknown
+from torchlint.proofs.python import attributes, calls, classes, iteration, operators, unknown
 from torchlint.proofs.state.objects import (
     NONE,
     NOTHING,
     ROUTINES,
     SCALAR,
+    SLICE,
     Arguments,
     BuiltinMethod,
     Class,
@@ -38,8 +39,8 @@ _OF_MAPPINGS = frozenset({"get", "items", "keys", "values"})
 _ADDING = frozenset({"add", "append", "appendleft", "insert"})
 _EXTENDING = frozenset({"extend", "extendleft", "update"})
 _TAKING = frozenset({"get", "pop", "popleft", "setdefault"})
-_SEARCHING = frozenset({"count", "discard", "index", "isdisjoint", "remove"})
-_ORDERING = frozenset({"clear", "move_to_end", "reverse", "rotate", "sort"})
+_SEARCHING = frozenset({"count", "discard", "index", "isdisjoint", "move_to_end", "remove"})
+_ORDERING = frozenset({"clear", "reverse", "rotate", "sort"})
 
 
 def _keys(holder: Collection, index: Selector) -> Sequence[str | int | None]:
@@ -49,8 +50,20 @@ def _keys(holder: Collection, index: Selector) -> Sequence[str | int | None]:
     return keys_of(index.value) if holder.kind == "dict" else [None]
 
 
+def make_slice(visit: Visit, bounds: Value) -> Value:
+    if all(isinstance(each, Scalar) for each in bounds):
+        return SLICE
+    made = visit.heap.make(Data, "builtins.slice", visit.site())
+    visit.store(made, None, bounds)
+    return SLICE | made.alone
+
+
 def load_item(visit: Visit, holders: Value, index: Selector) -> Value:
+    if index.value >= SLICE and not index.is_slice:  # It came in a variable.
+        sliced = load_item(visit, holders, index._replace(is_slice=True))
+        return sliced | load_item(visit, holders, Selector(index.value - SLICE | SCALAR))
     indexed, node = frozenset([each for each in holders if type(each) is Tensor]), visit.node
+    tensors.read_index(visit, indexed and index.value)
     found = tensors.view(visit, indexed)
     for holder in holders - indexed:
         if not isinstance(holder, Instance):
@@ -99,13 +112,14 @@ def store_item(visit: Visit, holders: Value, index: Selector, value: Value) -> N
     text.forbid(visit, index.value | value)
     for holder in holders:
         if isinstance(holder, Collection):
-            stored = iteration.items(visit, value) if index.is_slice else value
+            stored = iteration.items(visit, value) if index.value >= SLICE else NOTHING
             for key in _keys(holder, index):
-                visit.store(holder, key, stored)
+                visit.store(holder, key, stored if index.is_slice else stored | value)
             if holder.kind == "dict":
                 visit.obligation.on_identity(visit, index.value)
                 visit.write(holder, Key.KEYS, index.value)
         elif isinstance(holder, Tensor):
+            tensors.read_index(visit, index.value)
             tensors.write(visit, holder.alone, value)
         elif isinstance(holder, Data):
             packages.write(visit, holder, value | index.value)
@@ -188,10 +202,10 @@ def call_method(visit: Visit, holder: Collection, name: str, arguments: Argument
         drawn = keys if name == "keys" else held if name == "values" else visit.tuple_of(keys, held, part="item").alone
         return drawn if name == "popitem" else visit.collection("list", drawn, name).alone
     elif name in _SEARCHING:
-        visit.obligation.on_identity(visit, given | held | iteration.items(visit, only(given, Iterator)))
+        operators.search(visit, given | held | iteration.items(visit, only(given, Iterator)))
         return SCALAR
     elif name in _ORDERING:
-        calls.call(visit, given, Arguments.of(held))
+        operators.order(visit, held if name == "sort" else NOTHING, arguments.named("key"))
     elif name == "copy":
         return holder.alone
     elif holder.kind == "record" and name not in METHODS:

@@ -60,7 +60,8 @@ def branch(visit: Visit, node: ast.If) -> None:
     expressions.evaluate_whole(visit, node.test)
     outcome = decide(visit, node.test) if visit.obligation.may_skip_branches(visit) else None
     if outcome is not None:
-        visit.program.skipped |= visit.program.index_of(node).attributes
+        named = visit.program.index_of(node).nodes(ast.Attribute)
+        visit.program.skipped.update(each.attr for each in named if type(each.ctx) is ast.Store)
         statements.block(visit, node.body if outcome else node.orelse)
         return
     before = visit.snapshot()

@@ -60,7 +60,10 @@ def annotate(visit: Visit, annotation: ast.expr | None) -> None:
 def evaluate(visit: Visit, node: ast.expr) -> Value:
     visit.node = node
     if type(node) is ast.Name and node not in visit.obligation.watched:  # Nearly half of all expressions.
-        return names.load(visit, node.id)
+        value = names.load(visit, node.id)
+        if visit.mode & EDITED:
+            visit.program.edited_values.add(value)
+        return value
     interpret = _EXPRESSIONS.get(type(node))
     if interpret is None:
         visit.gap("is not followed")
@@ -123,10 +126,10 @@ def _call(visit: Visit, node: ast.Call) -> Value:
     visit.node = node
     if (
         type(function) is ast.Name
-        and all(isinstance(each, _UNCALLABLE) for each in callee)
         and hasattr(builtins, function.id)
+        and (all(isinstance(each, _UNCALLABLE) for each in callee) or names.may_be_builtin(visit, function.id))
     ):
-        callee |= callee and packages.named(visit, f"builtins.{function.id}")  # The variable has its name only later.
+        callee |= callee and packages.named(visit, f"builtins.{function.id}")  # The variable may not be bound yet.
     entered = visit.functions_entered
     result = calls.call(visit, callee, arguments)
     if result or callee <= NONE or visit.functions_entered > entered or not arguments.are_known:
@@ -266,8 +269,7 @@ def _yield(visit: Visit, node: ast.Yield | ast.YieldFrom) -> Value:
 
 
 def _slice(visit: Visit, node: ast.Slice) -> Value:
-    _any_of(visit, [each for each in (node.lower, node.upper, node.step) if each])
-    return SCALAR
+    return containers.make_slice(visit, _any_of(visit, [each for each in (node.lower, node.upper, node.step) if each]))
 
 
 def _joined(visit: Visit, node: ast.JoinedStr) -> Value:

@@ -83,6 +83,7 @@ def call(visit: Visit, function: Function, arguments: Arguments) -> Value:
 
 def resume(visit: Visit, generator: Iterator) -> Value:
     """What it yields, here or wherever else it is resumed."""
+    visit.obligation.on_resume(visit, generator)
     bound = visit.named(generator)
     for function in visit.read(generator, Key.INNER):
         if isinstance(function, Function):

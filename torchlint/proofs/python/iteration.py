@@ -126,9 +126,10 @@ def _batches(visit: Visit, loader: Iterator) -> Value:
     keys = items(visit, visit.load(loader, "sampler") | items(visit, visit.load(loader, "batch_sampler")))
     calls.call(visit, visit.load(loader, "worker_init_fn"), Arguments.of(SCALAR))
     samples = containers.load_item(visit, dataset, Selector(SCALAR | keys)) | items(visit, dataset)
-    batches = calls.call(visit, collate, Arguments.of(visit.collection("list", samples, loader).alone))
+    lone = visit.read(loader, UNBATCHED) and samples
+    batches = calls.call(visit, collate, Arguments.of(visit.collection("list", samples, loader).alone | lone))
     if collate and not any(isinstance(each, Scalar) for each in collate):
         return batches
     batch = visit.heap.make(Data, "batch", visit.site(loader), True, True)
     visit.store(batch, None, tensors.collate(visit, samples))
-    return batches | packages.held_by(visit, batch) | (visit.read(loader, UNBATCHED) and samples)
+    return batches | packages.held_by(visit, batch) | lone

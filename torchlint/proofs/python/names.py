@@ -8,6 +8,7 @@ import builtins
 from torchlint.proofs.libraries import packages
 from torchlint.proofs.state.heap import is_marked
 from torchlint.proofs.state.objects import NOTHING, SCALAR, Class, Function, Imported, Key, Scope, Value
+from torchlint.proofs.state.variables import is_sure_to_bind
 from torchlint.proofs.state.visit import Visit
 
 _DEFINITIONS = frozenset({Function, Class, Imported, Scope})
@@ -103,6 +104,12 @@ def module_of(scope: Scope) -> Scope:
 def is_local(visit: Visit, node: ast.AST) -> bool:
     """Whether `node` names a variable of this function that nothing else can assign."""
     return type(node) is ast.Name and visit.variable(node.id) is not None and not _is_shared(visit, node.id)
+
+
+def may_be_builtin(visit: Visit, name: str) -> bool:
+    """Whether the module binds the name of a builtin only on some paths."""
+    home = _home(visit, name)[0]
+    return isinstance(home.node, ast.Module) and is_marked(home, name) and not is_sure_to_bind(home.node.body, name)
 
 
 def is_own(visit: Visit, name: str) -> bool:

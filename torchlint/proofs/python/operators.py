@@ -19,6 +19,7 @@ from torchlint.proofs.state.objects import (
     Data,
     Imported,
     Instance,
+    Iterator,
     Key,
     Layer,
     Numbers,
@@ -109,7 +110,9 @@ def binary(visit: Visit, operator: ast.operator, left: Value, right: Value) -> V
         result |= packages.combined(visit, data)
     for kind in dict.fromkeys(each.kind for each in rest if isinstance(each, Collection) and name in _JOINING):
         made = visit.collection("list" if kind == "record" else kind)
-        containers.fill(visit, made, Arguments.of(only(rest, Collection, Data)))
+        containers.fill(visit, made, Arguments.of(only(rest, Collection, Data, Iterator)))
+        if kind == "list" and name not in ("add", "mul"):  # The keys of a dict are a set.
+            search(visit, made.alone)
         for each in only(rest, Collection) if kind == "dict" else ():
             visit.write(made, Key.INNER, visit.read(each, Key.INNER))
         result |= made.alone
@@ -163,6 +166,27 @@ def unary(visit: Visit, operator: ast.unaryop, operand: Value) -> Value:
     return overloaded | same | binary(visit, ast.Mult(), operand - instances, SCALAR)
 
 
+def search(visit: Visit, compared: Value) -> None:
+    """Python asks whether any two of them are the same object, or else equal."""
+    visit.obligation.on_identity(visit, compared)
+    _compare_objects(visit, compared, "__eq__")
+
+
+def order(visit: Visit, items: Value, key: Value) -> None:
+    """As `sorted` and `max` do."""
+    compared = calls.call(visit, key, Arguments.of(items)) | (items if not key or only(key, Scalar) else NOTHING)
+    search(visit, only(compared, *_RECORDS))
+    _compare_objects(visit, compared, "__lt__", "__gt__")
+
+
+def _compare_objects(visit: Visit, compared: Value, *methods: str) -> None:
+    inside = tensors.opened(visit, compared) if only(compared, *_RECORDS) else NOTHING
+    for cls, instances in classes.by_class(inside).items():
+        for method in methods:
+            if classes.members(visit, cls, method):
+                calls.call_method(visit, instances, method, Arguments.of(inside))
+
+
 def compare(visit: Visit, operator: ast.cmpop, left: Value, right: Value) -> Value:
     name, both = _METHODS.get(type(operator)), left | right
     if name is None:
@@ -171,12 +195,12 @@ def compare(visit: Visit, operator: ast.cmpop, left: Value, right: Value) -> Val
         return SCALAR
     if name == "contains":
         _overloaded(visit, right, name, left)
-        visit.obligation.on_identity(visit, left | iteration.items(visit, right - only(right, Tensor)))
+        search(visit, left | iteration.items(visit, right - only(right, Tensor)))
         return SCALAR
     result = _overloaded(visit, left, name, right) | _overloaded(visit, right, _REFLECTED.get(name, name), left)
     result |= both & UNKNOWN
     if only(left, *_RECORDS) and only(right, *_RECORDS):  # Their items are equal if they are the same object.
-        visit.obligation.on_identity(visit, only(both, *_RECORDS))
+        search(visit, only(both, *_RECORDS))
     if only(both, Data):
         result |= visit.heap.make(Data, "comparison", visit.area).alone
     if only(both, Tensor):

@@ -115,7 +115,8 @@ OTHER_TYPE = Scalar(10).alone
 """A dtype that is not shown to be a floating one."""
 GRAPH_TEXT = Scalar(11).alone
 """Text that has `grad_fn=` in the original program, and not in the fixed one."""
-FIRST_SERIAL = 12
+SLICE = Scalar(12).alone
+FIRST_SERIAL = 13
 
 
 class Numbers(Enum):

@@ -35,6 +35,19 @@ def parameters(signature: ast.arguments) -> list[str]:
     return [each.arg for each in listed if each]
 
 
+def is_sure_to_bind(body: list[ast.stmt], name: str) -> bool:
+    """By a statement that is in no branch."""
+    return any(name in _names_of(each) or "*" in _names_of(each) for each in body)
+
+
+def _names_of(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, nodes.DEFINITIONS):
+        return [statement.name]
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
+        return [each.asname or each.name for each in statement.names]
+    return [nodes.spelling(each) for each in statement.targets] if isinstance(statement, ast.Assign) else []
+
+
 def variables_of(node: ast.AST) -> Variables:
     """`node` is a function, a lambda or a generator expression."""
     if node not in _KNOWN:

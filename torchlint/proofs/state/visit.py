@@ -116,11 +116,13 @@ class WholeProgram:
         self.variables_of = cache(variables_of)
         self.index_of = cache(Index)
         self.skipped: set[str] = set()
-        """Attributes that are named in a branch that is not taken, and so may never be set."""
+        """Attributes that are assigned in a branch that may not be taken, and so may never be set."""
         self.leaked_mode = 0
         """Switches that last beyond a block in sight."""
         self.has_graph_text = False
         self.edited_calls: set[ast.Call] = set()
+        self.edited_values: set[Value] = set()
+        """Those of the variables that the edited code reads."""
         self.steps = self.depth = 0
 
     def start(self, key: Hashable, scope: Scope, run: Callable[[Visit], object], *, is_outside: bool = True) -> None:
