@@ -30,7 +30,8 @@ def test_the_filter_never_rules_out_a_real_attribute(gap):
 def test_the_filter_rules_out_other_uses():
     assert not may_follow("x = 1\ndef run(): a.run_all(); run()", "run", ".")
     assert not may_call("a.run.b(); rerun()", "run")
-    assert not may_import("import a, b\nfrom c import (d)\ne(f, run)", "run")
+    assert not may_import("import a, b\nfrom c import (run_all)\nimport d\ndef run(): e(f, run)", "run")
+    assert may_import("# import (\nfrom a import b, \\\n  run", "run")
     assert not may_take_as_value('def run(a):\n    "Do a run of it."\n    a.run(rerun)', "run")
 
 

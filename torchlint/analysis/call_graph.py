@@ -273,8 +273,7 @@ class CallGraph:
         project = self.resolver.project
         text = project.text(path) or ""
         if imports:
-            own = imports.file.path or ""
-            homes = os.path.splitext(os.path.basename(own))[0], os.path.basename(os.path.dirname(own))
+            homes = self._homes(imports.file)
             is_possible = may_import(text, word) or may_follow(text, "*", "import")
             is_possible = is_possible or (any(home in text for home in homes) and may_follow(text, word, "."))
             is_used = is_possible and project.extract(path, _imports, word, *homes)
@@ -283,6 +282,12 @@ class CallGraph:
             is_possible = is_possible and (test is not traits.takes_as_value or may_take_as_value(text, word))
             is_used = is_possible and project.extract(path, _passes, word, test)
         return bool(is_used) and not project.extract(path, libraries.is_test, path)
+
+    def _homes(self, file: File) -> list[str]:
+        """The names of the modules that may have the file's functions: its own, and its package's."""
+        folder, name = os.path.split(file.path or "")
+        is_package = (self.resolver.project.module_at(folder) or "").endswith("__init__.py")
+        return [os.path.splitext(name)[0], *([os.path.basename(folder)] if is_package else [])]
 
     def _importers(self, file: File, function: Procedure) -> Iterator[Procedure]:
         """The code in `file` that uses a module's function: by a name that it imports, or through the module."""

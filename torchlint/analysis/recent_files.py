@@ -7,27 +7,32 @@ from collections import OrderedDict
 from torchlint.analysis.definitions import File
 from torchlint.project.workspace import index_of
 
-_MAX_CHARACTERS = 1_200_000
+_MAX_CHARACTERS = 1_500_000
 
 
 class RecentFiles:
-    """A file is released only when the next one is linted, never while an analysis may still hold it."""
+    """A file that the present lint has asked for is not released until the next one starts."""
 
     def __init__(self) -> None:
         self._files: OrderedDict[str | None, File] = OrderedDict()
+        self._in_use: set[str | None] = set()
         self._replaced: list[File] = []
         self._size = 0
 
     def linted(self, path: str | None, text: str) -> File | None:
-        while self._size > _MAX_CHARACTERS:
-            self._drop(next(iter(self._files)))
+        self._in_use.clear()
         while self._replaced:
             self._replaced.pop().release()
         return self.file(path, text)
 
     def file(self, path: str | None, text: str) -> File | None:
         """None if the text does not parse."""
-        if known := self._known(path, text):
+        self._in_use.add(path)
+        known = self._known(path, text)
+        needed = 0 if known else len(text)
+        while self._size + needed > _MAX_CHARACTERS and (oldest := next(iter(self._files), path)) not in self._in_use:
+            self._drop(oldest).release()
+        if known:
             return known
         index = index_of(text)
         return self._add(File(path, index)) if index else None
@@ -44,7 +49,8 @@ class RecentFiles:
 
     def _add(self, file: File) -> File:
         if file.path in self._files:
-            file.outline.parser.take_over(self._drop(file.path).outline.parser)
+            self._replaced.append(earlier := self._drop(file.path))
+            file.outline.parser.take_over(earlier.outline.parser)
         self._files[file.path] = file
         self._size += len(file.text)
         return file
@@ -52,7 +58,6 @@ class RecentFiles:
     def _drop(self, path: str | None) -> File:
         file = self._files.pop(path)
         self._size -= len(file.text)
-        self._replaced.append(file)
         return file
 
 

@@ -15,7 +15,7 @@ MAX_SCANNED_BYTES = 50_000_000
 _ASCII_WORD = re.compile(rb"\w+")
 _WORDS_ONLY = bytes(byte if _ASCII_WORD.match(bytes([byte])) else 32 for byte in range(256))
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[a-z])(\w+)")
-_IMPORTED = re.compile(r"import(?:[\w\s,(\\*]+|#.*)*")
+_IMPORTED = re.compile(r"import(?=([ \t\f\\\n]*\((?:[\w\s,\\]+|#.*)*|(?:[\w \t\f,]+|\\\n)*))")
 _AFTER_VALUE = r"(?:and|as|async|else|for|from|if|in|is|not|or)\b"
 _LOOK_BACK = 200
 # The words of a file that could not be read.
@@ -80,7 +80,7 @@ def may_take_as_value(text: str, word: str) -> bool:
 
 def may_import(text: str, word: str) -> bool:
     """False only if `word` is in no list of imported names."""
-    return any(word in listed for listed in _IMPORTED.findall(text))
+    return any(word in listed and word in re.findall(r"\w+", listed) for listed in _IMPORTED.findall(text))
 
 
 class WordFilter:
