@@ -87,9 +87,9 @@ def checked_names(monkeypatch):
     """The name of each file that reaches the engine in this process."""
     names, check = [], engine.check
 
-    def counting(text, path, *rest):
+    def counting(text, path, *rest, **options):
         names.append(path.name)
-        return check(text, path, *rest)
+        return check(text, path, *rest, **options)
 
     monkeypatch.setattr(engine, "check", counting)
     return names
@@ -100,8 +100,8 @@ def engine_finds(monkeypatch):
     """Stands in for the rules, to reach what no sound rule does: takes a function from a text to its findings."""
 
     def install(findings_of):
-        def check(text, path, workspace, *_):
-            return engine.Checked(findings_of(text), ProjectView(workspace, None, text))
+        def check(text, path, workspace, *_, **__):
+            return engine.Checked(findings_of(text), ProjectView(workspace, None, text), 0)
 
         monkeypatch.setattr(engine, "check", check)
 

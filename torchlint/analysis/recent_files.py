@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Callable, Iterable
 
 from torchlint.analysis.definitions import File
 from torchlint.project.workspace import index_of
 
-_MAX_CHARACTERS = 1_500_000
+_MAX_CHARACTERS = 1_300_000
 
 
 class RecentFiles:
@@ -18,11 +19,12 @@ class RecentFiles:
         self._in_use: set[str | None] = set()
         self._replaced: list[File] = []
         self._size = 0
+        self.on_release: Callable[[File], None] = lambda file: None
 
     def linted(self, path: str | None, text: str) -> File | None:
         self._in_use.clear()
         while self._replaced:
-            self._replaced.pop().release()
+            self._release(self._replaced.pop())
         return self.file(path, text)
 
     def file(self, path: str | None, text: str) -> File | None:
@@ -31,15 +33,19 @@ class RecentFiles:
         known = self._known(path, text)
         needed = 0 if known else len(text)
         while self._size + needed > _MAX_CHARACTERS and (oldest := next(iter(self._files), path)) not in self._in_use:
-            self._drop(oldest).release()
+            self._release(self._drop(oldest))
         if known:
             return known
         index = index_of(text)
         return self._add(File(path, index)) if index else None
 
-    def holds(self, file: File) -> bool:
-        """False once it has been dropped, when nothing of it may be used."""
-        return self._files.get(vars(file).get("path")) is file
+    def pin(self, files: Iterable[File]) -> None:
+        """Ask for several at once, so that none is released to make room for another."""
+        self._in_use.update(file.path for file in files)
+
+    def _release(self, file: File) -> None:
+        self.on_release(file)
+        file.release()
 
     def _known(self, path: str | None, text: str) -> File | None:
         if path not in self._files or self._files[path].text != text:

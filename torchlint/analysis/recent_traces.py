@@ -29,12 +29,14 @@ class RecentTraces:
         self._kept: OrderedDict[Hashable, _Kept] = OrderedDict()
         self._replaced: list[Trace] = []
         self._values = 0
+        RECENT.on_release = self._release_with
 
     def get(self, key: Hashable, resolver: Resolver) -> Trace | None:
         """The trace, if all that it rests on is as it was. The linted file's result then rests on that too."""
         kept = self._kept.get(key)
-        if kept is None or not resolver.project.is_saved or not all(map(RECENT.holds, kept.files)):
+        if kept is None or not resolver.project.is_saved:
             return None
+        RECENT.pin(kept.files)
         if any(resolver.file(file.path or "") is not file for file in kept.files):
             return None
         if not resolver.project.relies_on(kept.dependencies):
@@ -56,6 +58,12 @@ class RecentTraces:
         while self._values > _MAX_VALUES:
             self._drop(next(iter(self._kept)))
         while self._replaced:
+            self._replaced.pop().release()
+
+    def _release_with(self, file: File) -> None:
+        """The present lint has asked for every file of the traces that it uses, so these are not among them."""
+        for key in [key for key, kept in self._kept.items() if file in kept.files]:
+            self._drop(key)
             self._replaced.pop().release()
 
     def _drop(self, key: Hashable) -> None:
