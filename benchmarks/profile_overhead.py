@@ -117,10 +117,10 @@ def seconds_under(tool: str, arguments: tuple[str, ...]) -> float:
     if tool != PROFILE:
         return elapsed(subprocess.check_output([sys.executable, SCRIPT, *arguments], text=True))
     from torchlint.profile.explain import LISTENER
-    from torchlint.runtime.launch import Launch, Plugin, Program
+    from torchlint.runtime.launch import Blueprint, Launch, Program
     from torchlint.runtime.runner import Runner
 
-    launch = Launch(Program(SCRIPT), arguments, listeners=(LISTENER, Plugin(f"{SCRIPT.stem}:Clock")))
+    launch = Launch(Program(SCRIPT), arguments, listeners=(LISTENER, Blueprint(f"{SCRIPT.stem}:Clock")))
     with Runner("cpu") as runner:
         [process] = runner.run(launch).processes
         return process.reports[1] - float(process.folder.stdout.read_text().split()[0])

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchlint.profile.explain import LISTENER
-from torchlint.profile.recording import timeline
-from torchlint.profile.recording.timeline import Replay, Timeline
+from torchlint.profile.recording import allocation_log
+from torchlint.profile.recording.allocation_log import AllocationLog, Replay
 from torchlint.profile.results import Role
 from torchlint.runtime.launch import Launch, Program
 
@@ -179,8 +179,8 @@ def log_steps(log, sizes, steps):
 
 
 def test_log_does_not_grow_with_the_steps(monkeypatch):
-    monkeypatch.setattr(timeline, "_MOMENTS_BETWEEN_THINNINGS", 2000)
-    log = Timeline()
+    monkeypatch.setattr(allocation_log, "_MOMENTS_BETWEEN_THINNINGS", 2000)
+    log = AllocationLog()
     log_steps(log, [5, 3, 8, 1], 20_000)
     assert len(log.moments) <= 4 * 2001 and len(log.lives) <= 6 * 4000
 
@@ -189,8 +189,8 @@ def test_log_does_not_grow_with_the_steps(monkeypatch):
 @given(st.lists(st.integers(1, 1000), min_size=1, max_size=9))
 def test_thinned_log_keeps_the_peak_and_every_saving(sizes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(timeline, "_MOMENTS_BETWEEN_THINNINGS", 600)
-        log = Timeline()
+        patch.setattr(allocation_log, "_MOMENTS_BETWEEN_THINNINGS", 600)
+        log = AllocationLog()
         log_steps(log, sizes, 700)
     replay = Replay(log, [])
     assert replay.peak_bytes == sum(sizes)

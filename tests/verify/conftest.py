@@ -59,11 +59,11 @@ def scripted_fixes(monkeypatch):
 
     real_check = engine.check
 
-    def check(text, *rest):
+    def check(text, *rest, **options):
         findings = []
         for found in re.finditer(r"(\S.*)  # (TL\d+) -> (.*)", text):
             fix = Fix("replace it", (Edit(*found.span(), found[3]),), Proof())
             findings.append(Finding(found[2], *found.span(1), f"`{found[1]}` is wrong", "", fix=fix))
-        return replace(real_check("", *rest), findings=findings)
+        return replace(real_check("", *rest, **options), findings=findings)
 
     monkeypatch.setattr(engine, "check", check)

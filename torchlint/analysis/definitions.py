@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import libcst as cst
 
 from torchlint.analysis import libraries, syntax, traits
-from torchlint.analysis.trees.outline import Definition, Outline
+from torchlint.analysis.trees.outline import Outline
 from torchlint.analysis.trees.parsing import Fragment, Unreadable
 from torchlint.project import nodes
-from torchlint.project.index import ClassIndex, FileIndex, FunctionIndex, Import, Index, bound_by
+from torchlint.project.index import ClassIndex, DefinitionIndex, FileIndex, FunctionIndex, Import, Index, bound_by
 from torchlint.project.lazy import cached_property
 from torchlint.source.syntax import approximate_tree, python_tree
 from torchlint.tables import frameworks
@@ -26,7 +26,7 @@ class Procedure:
     def __init__(
         self,
         file: File,
-        source: Definition | cst.FunctionDef | cst.Lambda | None,
+        source: DefinitionIndex | cst.FunctionDef | cst.Lambda | None,
         owner: ClassDefinition | None = None,
         parent: Procedure | None = None,
     ) -> None:
@@ -61,7 +61,7 @@ class Procedure:
         if self.source is None:
             fragment = self.file.outline.parse_top()
             return fragment, fragment.tree
-        if isinstance(self.source, Definition):
+        if isinstance(self.source, DefinitionIndex):
             fragment, node = self.file.outline.parse(self.source)
             return fragment, node if type(node) is cst.FunctionDef else cst.Module(
                 [cst.ensure_type(node, cst.ClassDef)]
@@ -226,7 +226,7 @@ class Namespace:
         self._file = file
         self.declared: dict[str, Procedure | ClassDefinition | Import] = {}
         self.star_imports: list[Import] = []
-        definitions: dict[ast.AST, Definition] = {each.node: each for each in file.index.definitions}
+        definitions: dict[ast.AST, DefinitionIndex] = {each.node: each for each in file.index.definitions}
         for node in nodes.statements(file.index.tree.body):
             if definition := definitions.get(node):
                 is_class = isinstance(definition, ClassIndex)
@@ -298,7 +298,7 @@ class File:
 
     def procedure_of(
         self,
-        node: Definition | cst.FunctionDef | cst.Lambda,
+        node: DefinitionIndex | cst.FunctionDef | cst.Lambda,
         parent: Procedure | None,
         owner: ClassDefinition | None = None,
     ) -> Procedure:
@@ -312,7 +312,7 @@ class File:
                 self._procedures[source] = Procedure(self, source, owner, parent)
         return self._procedures[source]
 
-    def class_of(self, node: Definition | cst.ClassDef, parent: Procedure | None) -> ClassDefinition:
+    def class_of(self, node: DefinitionIndex | cst.ClassDef, parent: Procedure | None) -> ClassDefinition:
         source = (self.outline.stubbed(node) if type(node) is cst.ClassDef else None) or node
         assert not isinstance(source, FunctionIndex)
         if source not in self._classes:

@@ -14,7 +14,7 @@ from torchlint.cli.check_options import parse_options
 from torchlint.cli.terminal import Progress, complain, style_for
 from torchlint.lint.containment import contained
 from torchlint.lint.diagnostics import FileResult
-from torchlint.lint.fix_files import Change, CheckResult, Rewrite, outcome_of, rewrite_files
+from torchlint.lint.fix_files import CheckResult, FixedFile, Rewrite, outcome_of, rewrite_files
 from torchlint.lint.fix_passes import add_noqa, fix_document
 from torchlint.lint.many_files import Batch
 from torchlint.lint.one_document import lint
@@ -131,6 +131,6 @@ def _show_diff(outcome: CheckResult) -> bool:
     return bool(patch) or any(result.diagnostics for result in unparsed)
 
 
-def _extent(changes: list[Change]) -> str:
+def _extent(changes: list[FixedFile]) -> str:
     findings, files = sum(change.findings for change in changes), len({change.path for change in changes})
     return f"{counted(findings, 'finding')} in {counted(files, 'file')}"

@@ -10,7 +10,7 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.analysis.definitions import ClassDefinition, Procedure
 from torchlint.analysis.resolver import Lineage, Resolver
-from torchlint.hints.numbers import Numbers
+from torchlint.hints.numbers import KnownNumbers
 from torchlint.hints.size import Size
 from torchlint.tables import frameworks, names, sizes
 
@@ -117,13 +117,13 @@ class Reader:
         if key not in self._read:
             self._read[key] = Architecture()  # Ends recursion.
             self._nesting += 1
-            numbers = Numbers(self._resolver, procedure)
+            numbers = KnownNumbers(self._resolver, procedure)
             numbers.bind(given)
             self._read[key] = self._of_body(procedure.body, numbers, lineage)
             self._nesting -= 1
         return self._read[key]
 
-    def _of_body(self, nodes: Sequence[cst.CSTNode], numbers: Numbers, lineage: Lineage | None) -> Architecture:
+    def _of_body(self, nodes: Sequence[cst.CSTNode], numbers: KnownNumbers, lineage: Lineage | None) -> Architecture:
         found, pending = Architecture(), [(node, 1) for node in reversed(nodes)]
         while pending and not found.is_heavy:
             node, repeats = pending.pop()
@@ -141,7 +141,7 @@ class Reader:
             pending += [(child, repeats) for child in reversed(syntax.children(node))]
         return found
 
-    def _of_held(self, node: cst.Assign, numbers: Numbers, lineage: Lineage | None) -> Architecture:
+    def _of_held(self, node: cst.Assign, numbers: KnownNumbers, lineage: Lineage | None) -> Architecture:
         """`self.backbone = backbone`, or `= build(config)` by a function that is not in sight."""
         target, value = node.targets[0].target, node.value
         name = target.attr.value if type(target) is cst.Attribute else ""
@@ -156,7 +156,7 @@ class Reader:
         is_given = isinstance(value, cst.Name | cst.Attribute | cst.Call) and not syntax.is_literal(value)
         return of_unknown(name) if is_given and not is_read else Architecture()
 
-    def _of_call(self, call: cst.Call, numbers: Numbers, lineage: Lineage | None) -> Architecture:
+    def _of_call(self, call: cst.Call, numbers: KnownNumbers, lineage: Lineage | None) -> Architecture:
         procedure, callee = numbers.procedure, call.func
         if lineage and type(callee) is cst.Attribute and syntax.last_name(callee.value) in ("self", "super"):
             after = procedure.owner if type(callee.value) is cst.Call else None
@@ -182,7 +182,7 @@ def _of_base(name: str) -> Architecture:
     return found if (found := of_foreign(name)).mixes else found + OPEN
 
 
-def _repeats(iterable: cst.BaseExpression, numbers: Numbers) -> int:
+def _repeats(iterable: cst.BaseExpression, numbers: KnownNumbers) -> int:
     is_counted = type(iterable) is cst.Call and syntax.is_name(iterable.func, "range") and len(iterable.args) == 1
     count = numbers.of(iterable.args[0].value) if type(iterable) is cst.Call and is_counted else None
     return min(max(count or _USUAL_REPEATS, 1), sizes.DEEP)

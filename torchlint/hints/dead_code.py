@@ -6,11 +6,9 @@ import ast
 import os
 
 from torchlint.analysis.subject import Subject
-from torchlint.project.index import ClassIndex, FileIndex, FunctionIndex, Index
+from torchlint.project.index import DefinitionIndex, FileIndex, FunctionIndex, Index
 from torchlint.project.nodes import last_name
 from torchlint.project.workspace import Project
-
-Definition = FunctionIndex | ClassIndex
 
 # With these, code reaches a definition without naming it.
 _LOOKUPS = frozenset({"eval", "exec", "globals", "locals", "Fire", "fire.Fire"})
@@ -42,7 +40,7 @@ def _is_uncalled_method(file: FileIndex, method: FunctionIndex) -> bool:
     return not _uses(file, method.name, is_method=True) and not _computes_names(file)
 
 
-def _with_users(file: FileIndex, name: str) -> list[Definition]:
+def _with_users(file: FileIndex, name: str) -> list[DefinitionIndex]:
     """The definition, those of its file that name it, those that name them, and so on."""
     found = [each for each in file.definitions if each.name == name]
     for used in found:
@@ -53,21 +51,21 @@ def _with_users(file: FileIndex, name: str) -> list[Definition]:
     return found
 
 
-def _parts(definition: Definition) -> list[Definition]:
+def _parts(definition: DefinitionIndex) -> list[DefinitionIndex]:
     return [definition, *(part for member in getattr(definition, "members", ()) for part in _parts(member))]
 
 
-def _names(code: Index, definition: Definition) -> bool:
+def _names(code: Index, definition: DefinitionIndex) -> bool:
     return any(definition.name in words for words in (code.variables, code.attributes, code.strings))
 
 
-def _may_be_entry(definition: Definition) -> bool:
+def _may_be_entry(definition: DefinitionIndex) -> bool:
     """A decorator may register it, and a training loop is there to be run."""
     is_decorated = bool(getattr(definition.node, "decorator_list", ()))
     return is_decorated or any(part.calls("backward") for part in _parts(definition))
 
 
-def _is_used_elsewhere(project: Project, definition: Definition) -> bool:
+def _is_used_elsewhere(project: Project, definition: DefinitionIndex) -> bool:
     is_method = isinstance(definition, FunctionIndex) and definition.owner is not None
     search = project.files_naming(definition.name)
     others = (path for path in search.paths if path != project.path)

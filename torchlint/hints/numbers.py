@@ -56,7 +56,7 @@ def _field_name(value: Value) -> str | None:
 
 
 @dataclass
-class Numbers:
+class KnownNumbers:
     """The numbers in a function that is read, and not walked. `known` has its variables and `self`'s attributes."""
 
     resolver: Resolver
@@ -108,7 +108,7 @@ class Numbers:
         variable = self.resolver.dotted(self.procedure.file, name)
         if not isinstance(variable, Variable):
             return None
-        top = Numbers(self.resolver, variable.file.top)
+        top = KnownNumbers(self.resolver, variable.file.top)
         assignments = (each for each in syntax.statements(top.procedure.body) if type(each) is cst.Assign)
         own = (each for each in assignments if syntax.is_name(each.targets[0].target, variable.name))
         return top.of(next((each.value for each in own), None), depth + 1)

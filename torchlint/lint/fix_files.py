@@ -21,7 +21,7 @@ Rewrite = Callable[[Document, Path, Settings, Workspace], Fixed]
 
 
 @dataclass(frozen=True)
-class Change:
+class FixedFile:
     path: Path
     old: bytes
     new: bytes
@@ -31,7 +31,7 @@ class Change:
 @dataclass
 class CheckResult:
     results: list[FileResult]
-    changes: list[Change] = field(default_factory=list)
+    changes: list[FixedFile] = field(default_factory=list)
 
 
 def rewrite_files(
@@ -39,7 +39,7 @@ def rewrite_files(
 ) -> CheckResult:
     """Only linting is parallel. Files change one at a time, since a fix in one can change the findings of another."""
     results = {result.path: result for result in batch.lint(paths)}
-    changes: list[Change] = []
+    changes: list[FixedFile] = []
     for _ in range(MAX_PASSES):
         changes_before = len(changes)
         for path in [result.path for result in results.values() if not result.error and is_due(result)]:
@@ -57,15 +57,17 @@ def rewrite_files(
     return CheckResult(list(results.values()), changes)
 
 
-def outcome_of(path: Path, fixed: Fixed) -> tuple[FileResult, Change | None]:
+def outcome_of(path: Path, fixed: Fixed) -> tuple[FileResult, FixedFile | None]:
     error = str(fixed.error) if fixed.error else None
     result = fixed.remaining.of(path, error)
     if fixed.fixed == fixed.original:
         return result, None
-    return result, Change(path, fixed.original, fixed.fixed, len(fixed.applied))
+    return result, FixedFile(path, fixed.original, fixed.fixed, len(fixed.applied))
 
 
-def _rewrite_file(batch: Batch, before: FileResult, rewrite: Rewrite, write: bool) -> tuple[FileResult, Change | None]:
+def _rewrite_file(
+    batch: Batch, before: FileResult, rewrite: Rewrite, write: bool
+) -> tuple[FileResult, FixedFile | None]:
     path = before.path
     try:
         with contained(path):

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Generic, TypeVar
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+TaskT = TypeVar("TaskT")
+ResultT = TypeVar("ResultT")
 
 # With a parcel waiting, a process does not idle until its parent gets a core.
 _PARCELS_AHEAD = 2
@@ -21,14 +21,14 @@ _MIN_PARCELS_LEFT = 12
 
 
 def in_processes(
-    work: Callable[[Task], Result], tasks: Sequence[Task], count: int, died: Callable[[Task, str], Result]
-) -> Iterator[Result]:
+    work: Callable[[TaskT], ResultT], tasks: Sequence[TaskT], count: int, died: Callable[[TaskT, str], ResultT]
+) -> Iterator[ResultT]:
     """Yield results as they come. Each process has its own copy of `work`, and starts on its own run of `tasks`.
 
     A pool from the standard library would interleave the tasks, and lose all of them when one process dies.
     """
     runs = [deque(tasks[len(tasks) * index // count : len(tasks) * (index + 1) // count]) for index in range(count)]
-    workers: list[_Worker[Task, Result]] = []
+    workers: list[_Worker[TaskT, ResultT]] = []
     try:
         for run in runs:
             workers.append(_Worker(work, run))
@@ -45,11 +45,11 @@ def in_processes(
             worker.stop()
 
 
-class _Worker(Generic[Task, Result]):
-    def __init__(self, work: Callable[[Task], Result], run: deque[Task]) -> None:
+class _Worker(Generic[TaskT, ResultT]):
+    def __init__(self, work: Callable[[TaskT], ResultT], run: deque[TaskT]) -> None:
         self._work = work
         self._run = run
-        self._sent: deque[list[Task]] = deque()
+        self._sent: deque[list[TaskT]] = deque()
         self._singles = 0
         self._launch()
 
@@ -59,7 +59,7 @@ class _Worker(Generic[Task, Result]):
         self._process.start()
         theirs.close()
 
-    def top_up(self, runs: list[deque[Task]]) -> bool:
+    def top_up(self, runs: list[deque[TaskT]]) -> bool:
         """Send more tasks, and say whether a result is due."""
         if not self._run and not self._sent:
             longest = max(runs, key=len)
@@ -72,15 +72,15 @@ class _Worker(Generic[Task, Result]):
                 self.connection.send(self._sent[-1])
         return bool(self._sent)
 
-    def results(self, died: Callable[[Task, str], Result]) -> list[Result]:
+    def results(self, died: Callable[[TaskT, str], ResultT]) -> list[ResultT]:
         try:
-            results: list[Result] = self.connection.recv()
+            results: list[ResultT] = self.connection.recv()
         except (EOFError, OSError):
             return self._restart(died)
         self._sent.popleft()
         return results
 
-    def _restart(self, died: Callable[[Task, str], Result]) -> list[Result]:
+    def _restart(self, died: Callable[[TaskT, str], ResultT]) -> list[ResultT]:
         """A task is blamed only if it was alone. The others are sent again, one at a time."""
         self.stop()
         blamed = self._sent.popleft() if len(self._sent[0]) == 1 else []
@@ -98,7 +98,7 @@ class _Worker(Generic[Task, Result]):
         self.connection.close()
 
 
-def _serve(work: Callable[[Task], Result], connection: Connection, parents_end: Connection) -> None:
+def _serve(work: Callable[[TaskT], ResultT], connection: Connection, parents_end: Connection) -> None:
     parents_end.close()  # or we would never notice that the parent is gone
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with contextlib.suppress(EOFError, OSError):

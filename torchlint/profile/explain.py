@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchlint.profile.results import INTERIM_REPORT, Curve, Memory, Peak, Profile, Role
-from torchlint.runtime.launch import Launch, Plugin
-from torchlint.runtime.records import Device, first_record
+from torchlint.runtime.launch import Blueprint, Launch
+from torchlint.runtime.records import Hardware, first_record
 from torchlint.runtime.run import Process, Run
 from torchlint.runtime.runner import OnProgress, Runner
 from torchlint.source.files import display_name
 
-LISTENER = Plugin("torchlint.profile.listener:ProfileListener")
+LISTENER = Blueprint("torchlint.profile.listener:ProfileListener")
 
 
 def explain(runner: Runner, launch: Launch, on_progress: OnProgress = lambda _: None) -> list[Profile]:
@@ -20,13 +20,13 @@ def explain(runner: Runner, launch: Launch, on_progress: OnProgress = lambda _: 
     return profiles_of(run, runner.device)
 
 
-def profiles_of(run: Run, device: Device) -> list[Profile]:
+def profiles_of(run: Run, device: Hardware) -> list[Profile]:
     """The profile's listener must have been the run's last."""
     processes: list[Process | None] = [*run.processes] or [None]
     return [_profile_of(run, process, device) for process in processes]
 
 
-def _profile_of(run: Run, process: Process | None, device: Device) -> Profile:
+def _profile_of(run: Run, process: Process | None, device: Hardware) -> Profile:
     program, outcome = run.launch.program, process.exit if process and not process.exit.is_clean else run.exit
     profile = Profile(
         name=display_name(program.path),

@@ -11,7 +11,7 @@ import torch
 from torch.optim import Optimizer
 
 from torchlint.profile.recording.mode import RecordingMode
-from torchlint.profile.recording.recorder import Memories, Recorder
+from torchlint.profile.recording.recorder import Memories, MemoryRecorder
 from torchlint.profile.recording.silent_uses import silent_uses_shown_to
 from torchlint.profile.recording.storages import locate
 from torchlint.profile.results import INTERIM_REPORT, Role
@@ -27,7 +27,7 @@ class _Thread(threading.local):
 class ProfileListener(Listener):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._recorder = Recorder(session.is_users_file, self.locate, self._save_interim_report)
+        self._recorder = MemoryRecorder(session.is_users_file, self.locate, self._save_interim_report)
         self._thread = _Thread()
         self._metered = {"cpu": 0, session.device.kind: 0}
 

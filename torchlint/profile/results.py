@@ -71,7 +71,7 @@ class Cause:
 
 
 @dataclass
-class Line:
+class PeakLine:
     place: Place
     bytes: int
     within: str | None
@@ -93,7 +93,7 @@ class Lever(NamedTuple):
 class Peak:
     bytes: int
     roles: dict[Role, int]
-    lines: list[Line]
+    lines: list[PeakLine]
     place: Place | None = None
     """The line that was running."""
     in_backward: bool = False
@@ -114,7 +114,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Request:
+class FailedAllocation:
     """The allocation that failed."""
 
     operator: str
@@ -134,11 +134,11 @@ class Memory:
     peak: Peak
     causes: list[Cause]
     curve: Curve
-    request: Request | None = None
+    request: FailedAllocation | None = None
     """If there is one, `peak` is what was alive when it failed."""
     allocated: int = 0
     """Over the whole run, however soon it was released."""
-    turnover: list[Line] = field(default_factory=list)
+    turnover: list[PeakLine] = field(default_factory=list)
     """The lines that allocated most of that."""
     doubts: list[Cause] = field(default_factory=list)
     """Too small, or too likely to be needed, to be called causes unless lint has a major finding for them."""

@@ -231,6 +231,9 @@ class ClassIndex(Index):
         self.members: list[FunctionIndex | ClassIndex] = []
 
 
+DefinitionIndex = FunctionIndex | ClassIndex
+
+
 class FileIndex:
     """`definitions` are those of the top level. `functions` and `classes` include the members of classes."""
 

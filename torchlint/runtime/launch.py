@@ -43,7 +43,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Plugin:
+class Blueprint:
     """Something that is built in the script's process, where torch is."""
 
     path: str
@@ -67,9 +67,9 @@ class Launch:
     nproc: int | None = None
     """Start this many ranks, as torchrun does."""
     allow_writes: bool = False
-    listeners: tuple[Plugin, ...] = ()
+    listeners: tuple[Blueprint, ...] = ()
     """Each is a `Listener`."""
-    meter: Plugin | None = None
+    meter: Blueprint | None = None
     """A `Meter` in place of the device's own. It is built from its options alone, after the listeners."""
     makes_up_values: bool = False
     """What the script computes is false, so the caches that would keep it are shielded too."""

@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
-Wrapper = Callable[..., Any]
+Replacement = Callable[..., Any]
 """Takes the original, and then the arguments of the call."""
 
 
 class StandIn:
     """Behaves as a built-in function or a class does: as an attribute of a class it does not become a method."""
 
-    def __init__(self, original: Any, wrapper: Wrapper) -> None:
+    def __init__(self, original: Any, wrapper: Replacement) -> None:
         functools.update_wrapper(self, original, updated=())
         self._original = original
         self._wrapper = wrapper
@@ -53,7 +53,7 @@ class StandIn:
         return other | self._original
 
 
-def replace_everywhere(wrappers: Mapping[Any, Wrapper]) -> None:
+def replace_everywhere(wrappers: Mapping[Any, Replacement]) -> None:
     """Wrap built-in functions in every loaded module, since many have done `from os import ...` already."""
     stand_ins = {original: StandIn(original, wrapper) for original, wrapper in wrappers.items()}
     for module in list(sys.modules.values()):
@@ -64,7 +64,7 @@ def replace_everywhere(wrappers: Mapping[Any, Wrapper]) -> None:
                     namespace[name] = stand_ins[value]
 
 
-def wrap(module: object, dotted_name: str, wrapper: Wrapper) -> None:
+def wrap(module: object, dotted_name: str, wrapper: Replacement) -> None:
     """Wrap a function, a class or a method. One that this version of the library lacks is left out."""
     *path, name = dotted_name.split(".")
     owner: Any = module

@@ -17,14 +17,14 @@ _open_unshielded = partial(os.open, flags=os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 @dataclass(frozen=True)
-class Device:
+class Hardware:
     kind: str
     name: str
     capacity_bytes: int
     torch_version: str
 
     @classmethod
-    def cpu(cls, torch_version: str) -> Device:
+    def cpu(cls, torch_version: str) -> Hardware:
         return cls("cpu", "CPU", os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), torch_version)
 
 
@@ -32,7 +32,7 @@ class Device:
 class Ready:
     """The server's greeting: the device, or why there is none."""
 
-    device: Device | None
+    device: Hardware | None
     problem: str = ""
 
 

@@ -20,7 +20,7 @@ from typing import Any
 from torchlint.runtime.errors import CannotRun, Uncontained
 from torchlint.runtime.launch import Launch
 from torchlint.runtime.processes import ProcessTree
-from torchlint.runtime.records import Device, Ending, Exit, Point, RunFolder, append_record, first_record
+from torchlint.runtime.records import Ending, Exit, Hardware, Point, RunFolder, append_record, first_record
 from torchlint.runtime.run import Run, last_lines
 
 OnProgress = Callable[[Point | None], None]
@@ -76,12 +76,12 @@ class Runner:
         self._cleanup.close()
 
     @cached_property
-    def device(self) -> Device:
+    def device(self) -> Hardware:
         """Raises `CannotRun`."""
         ready = self._wait_for(self._scratch / "ready", lambda: None)
         if ready.device is None:
             raise CannotRun(ready.problem)
-        device: Device = ready.device
+        device: Hardware = ready.device
         return device
 
     def run(self, launch: Launch, on_progress: OnProgress = lambda _: None) -> Run:

@@ -13,7 +13,7 @@ class Access(Enum):
     UPDATE = "update"
 
 
-Arguments = Mapping[int | str, Any]
+GivenArguments = Mapping[int | str, Any]
 """Those of one call, by position and by keyword."""
 
 
@@ -24,24 +24,24 @@ class NativeFile(NamedTuple):
     name: str
     position: int
     keyword: str
-    access: Access | Callable[[Arguments], Access]
+    access: Access | Callable[[GivenArguments], Access]
     companions: tuple[str, ...] = ()
     """Suffixes of the files that it opens beside the named one."""
 
 
-def _hdf5_access(call: Arguments) -> Access:
+def _hdf5_access(call: GivenArguments) -> Access:
     return Access.UPDATE if call.get(1, call.get("flags", 1)) & 1 else Access.READ  # H5F_ACC_RDWR
 
 
-def _hdf5_creation(call: Arguments) -> Access:
+def _hdf5_creation(call: GivenArguments) -> Access:
     return Access.REPLACE if call.get(1, call.get("flags", 2)) & 2 else Access.UPDATE  # H5F_ACC_TRUNC
 
 
-def _mapping_access(call: Arguments) -> Access:
+def _mapping_access(call: GivenArguments) -> Access:
     return Access.UPDATE if call.get(1, call.get("shared")) else Access.READ
 
 
-def _mode_access(call: Arguments) -> Access:
+def _mode_access(call: GivenArguments) -> Access:
     return Access.READ if call.get(1, call.get("mode", "r")) in ("r", "rb") else Access.UPDATE
 
 

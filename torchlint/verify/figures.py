@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from torchlint.runtime.records import Device, Point, read_records
+from torchlint.runtime.records import Hardware, Point, read_records
 from torchlint.runtime.run import Process
 from torchlint.runtime.words import change
 from torchlint.verify.results import ResultFiles
@@ -35,7 +35,7 @@ class Figures:
     """Of tensors in host memory, where the device is a GPU."""
 
     @classmethod
-    def of(cls, process: Process, device: Device, *, on_host: bool = False) -> Figures:
+    def of(cls, process: Process, device: Hardware, *, on_host: bool = False) -> Figures:
         """With `on_host`, of the host's tensors in a run on a GPU."""
         timeline = [Point(*point[:2], *point.host) for point in process.timeline] if on_host else process.timeline
         last = timeline[-1] if timeline else Point()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchlint.profile.results import Cause, Waste
-from torchlint.runtime.records import Device
+from torchlint.runtime.records import Hardware
 from torchlint.verify.comparison.difference import Difference
 from torchlint.verify.figures import Figures
 from torchlint.verify.repairs import Repair
@@ -42,7 +42,7 @@ class Measured(NamedTuple):
 @dataclass(frozen=True)
 class Outcome:
     script: Path
-    device: Device
+    device: Hardware
     verdict: Verdict
     reason: str
     measured: tuple[Measured, ...] = ()

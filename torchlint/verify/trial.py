@@ -10,8 +10,8 @@ from pathlib import Path
 
 from torchlint.profile.explain import explain
 from torchlint.profile.results import Waste
-from torchlint.runtime.launch import Launch, Plugin, Program
-from torchlint.runtime.records import Device, Ending, Point
+from torchlint.runtime.launch import Blueprint, Launch, Program
+from torchlint.runtime.records import Ending, Hardware, Point
 from torchlint.runtime.run import Run
 from torchlint.runtime.runner import Runner
 from torchlint.runtime.words import counted
@@ -23,7 +23,7 @@ from torchlint.verify.figures import Figures, savings
 from torchlint.verify.outcome import Measured, Outcome, Verdict
 from torchlint.verify.results import Kind
 
-Progress = Callable[[str, Point | None], None]
+OnProgress = Callable[[str, Point | None], None]
 
 _LISTENER = "torchlint.verify.child.listener:ResultListener"
 _RESULTS = frozenset({Kind.OUTPUT, Kind.LOSS, Kind.GRADIENT, Kind.PRINTED, Kind.WRITTEN, Kind.PLOTTED})
@@ -32,7 +32,7 @@ _IGNORE = "if that is no result, leave it out with --ignore-output REGEX"
 
 
 class Trial:
-    def __init__(self, runner: Runner, launch: Launch, ignored: re.Pattern[str] | None, progress: Progress) -> None:
+    def __init__(self, runner: Runner, launch: Launch, ignored: re.Pattern[str] | None, progress: OnProgress) -> None:
         self._runner = runner
         self._ignored = ignored
         self._progress = progress
@@ -56,7 +56,7 @@ class Trial:
         points = [process.last_point for run in runs for process in run.processes]
         on_host = device.kind != "cpu" and not any(point.allocated_bytes for point in points)
         if on_host:
-            device = Device.cpu(device.torch_version)
+            device = Hardware.cpu(device.torch_version)
             notes.append("the script puts nothing on the GPU, so these are the host's figures")
         measured = tuple(
             Measured(processes[0].name, *(Figures.of(one, device, on_host=on_host) for one in processes))
@@ -199,7 +199,7 @@ class Trial:
         return self._run(stage, program, readings_from=self.original.folder.path, **options)
 
     def _run(self, stage: str, program: Program, **options: Path | bool) -> Run:
-        launch = replace(self._launch, program=program, listeners=(Plugin(_LISTENER, options),))
+        launch = replace(self._launch, program=program, listeners=(Blueprint(_LISTENER, options),))
         run = self._runner.run(launch, partial(self._progress, stage))
         if run.interrupted:
             raise KeyboardInterrupt

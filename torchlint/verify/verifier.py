@@ -19,7 +19,7 @@ from torchlint.verify.coverage import edited_lines
 from torchlint.verify.outcome import Outcome, Verdict
 from torchlint.verify.repairs import Repair, Repairs
 from torchlint.verify.scripts import Scripts, parse
-from torchlint.verify.trial import Progress, Trial
+from torchlint.verify.trial import OnProgress, Trial
 
 _Subset = tuple[Repair, ...]
 
@@ -35,7 +35,7 @@ class Verifier:
         self.scripts = Scripts(self.configs, workspace)
         self.repairs = Repairs(self.configs, workspace, unsafe=unsafe)
 
-    def against(self, launch: Launch, other: Path, progress: Progress = lambda *_: None) -> Outcome:
+    def against(self, launch: Launch, other: Path, progress: OnProgress = lambda *_: None) -> Outcome:
         script, other = launch.program.path, other.resolve()
         trees = parse(script), parse(other)
         edited = edited_lines(script, *trees) if launch.steps and script.suffix == ".py" else set()
@@ -49,7 +49,7 @@ class Verifier:
             return outcome.noted(f"not tried, since they had not run when --steps ended it: the edits to line {rows}")
         return outcome
 
-    def fixes(self, launch: Launch, progress: Progress = lambda *_: None, *, must_run: bool = True) -> Outcome:
+    def fixes(self, launch: Launch, progress: OnProgress = lambda *_: None, *, must_run: bool = True) -> Outcome:
         """Unless `must_run`, a script is left alone if neither it nor what it is seen to import has a fix."""
         script = launch.program.path
         parse(script)
@@ -86,7 +86,7 @@ class Verifier:
         withheld = sum(map(self.repairs.withheld, files))
         return "no fix applies" + (f"; --unsafe-fixes would try {counted(withheld, 'fix')}" if withheld else "")
 
-    def _trial(self, launch: Launch, watched: Iterable[Line], progress: Progress) -> Trial:
+    def _trial(self, launch: Launch, watched: Iterable[Line], progress: OnProgress) -> Trial:
         self._runner.discard_runs()
         program = replace(launch.program, watched_lines=frozenset(watched))
         return Trial(self._runner, replace(launch, program=program), self._ignored, progress)

@@ -10,9 +10,8 @@ import libcst as cst
 
 from torchlint.analysis.trees.parsing import Fragment, Parser
 from torchlint.project import nodes
-from torchlint.project.index import ClassIndex, FileIndex, FunctionIndex, Index
+from torchlint.project.index import ClassIndex, DefinitionIndex, FileIndex, FunctionIndex, Index
 
-Definition = FunctionIndex | ClassIndex
 _STUB = "_torchlint_stub_"
 _LONG_TABLE_NODES = 24
 
@@ -33,7 +32,7 @@ class Outline:
     def __init__(self, index: FileIndex) -> None:
         self.parser = Parser(index.text)
         self._index = index
-        self._definitions: list[Definition] = [*index.functions, *index.classes]
+        self._definitions: list[DefinitionIndex] = [*index.functions, *index.classes]
         self._numbers = {definition: number for number, definition in enumerate(self._definitions)}
 
     def _first_row(self, node: ast.stmt) -> int:
@@ -45,7 +44,7 @@ class Outline:
     def _row(self, row: int) -> str:
         return self.parser.lines.between(row, row)
 
-    def parse(self, definition: Definition) -> tuple[Fragment, cst.CSTNode]:
+    def parse(self, definition: DefinitionIndex) -> tuple[Fragment, cst.CSTNode]:
         """A function; or a class without its methods and inner classes."""
         node = definition.node
         assert isinstance(node, ast.stmt)
@@ -71,13 +70,13 @@ class Outline:
                 end = _last_row(node)
         return end
 
-    def _stub(self, definition: Definition) -> _Hole:
+    def _stub(self, definition: DefinitionIndex) -> _Hole:
         node, name = definition.node, f"{_STUB}{self._numbers[definition]}"
         assert isinstance(node, ast.stmt)
         stub = f"class {name}:pass" if isinstance(definition, ClassIndex) else f"def {name}():pass"
         return _Hole(self._first_row(node), _last_row(node), stub)
 
-    def stubbed(self, node: cst.FunctionDef | cst.ClassDef) -> Definition | None:
+    def stubbed(self, node: cst.FunctionDef | cst.ClassDef) -> DefinitionIndex | None:
         name = node.name.value
         return self._definitions[int(name[len(_STUB) :])] if name.startswith(_STUB) else None
 

@@ -20,7 +20,7 @@ from torchlint.project.index import Index
 from torchlint.project.nodes import last_name, own_attribute, spelling
 from torchlint.tables import names, retention, torch_api
 
-Path = tuple[str, ...]
+AttributePath = tuple[str, ...]
 
 _MAX_REFERENCES = 400
 _RETURN_THE_MODULE = (torch_api.MODULE_MOVES | {"eval", "train"}) - {"apply"}
@@ -60,9 +60,9 @@ class _Follower:
 
     def __init__(self) -> None:
         self.found = Handling()
-        self._seen: set[tuple[object, Path]] = set()
+        self._seen: set[tuple[object, AttributePath]] = set()
 
-    def _is_new(self, reference: object, path: Path) -> bool:
+    def _is_new(self, reference: object, path: AttributePath) -> bool:
         is_new = (reference, path) not in self._seen
         self._seen.add((reference, path))
         self._lose(len(self._seen) > _MAX_REFERENCES)
@@ -71,7 +71,7 @@ class _Follower:
     def _lose(self, condition: object = True) -> None:
         self.found.may_be_held |= bool(condition)
 
-    def follow(self, subject: Subject, node: cst.CSTNode, path: Path) -> None:
+    def follow(self, subject: Subject, node: cst.CSTNode, path: AttributePath) -> None:
         if not self._is_new(node, path):
             return
         parent = subject.parents[node]
@@ -90,7 +90,7 @@ class _Follower:
             is_idle = isinstance(parent, cst.Expr | cst.If | cst.IfExp | cst.Comparison | cst.FormattedStringExpression)
             self._lose(not is_idle and not isinstance(parent, cst.AssignTarget | cst.AnnAssign | cst.Del))
 
-    def _assigned(self, subject: Subject, target: cst.CSTNode, path: Path) -> None:
+    def _assigned(self, subject: Subject, target: cst.CSTNode, path: AttributePath) -> None:
         owner, lifetimes = subject.procedure.owner, lifetimes_of(subject)
         if type(target) is cst.Attribute and syntax.is_name(target.value, "self") and owner:
             self._owned(subject, owner, (target.attr.value, *path))
@@ -106,7 +106,7 @@ class _Follower:
                 for read in lifetimes_of(reader).reads_of(name):
                     self.follow(reader, read, path)
 
-    def _attribute(self, subject: Subject, node: cst.Attribute, path: Path) -> None:
+    def _attribute(self, subject: Subject, node: cst.Attribute, path: AttributePath) -> None:
         name, parent = node.attr.value, subject.parents[node]
         call = parent if type(parent) is cst.Call else None
         if call and name in _RETURN_THE_MODULE and len(call.args) < 2 + (name == "to"):
@@ -140,7 +140,7 @@ class _Follower:
         elif type(parent) is cst.Call or name == "features" == last or not (_is_property(last) or name == "config"):
             self.found.taken_parts.add(name)
 
-    def _passed(self, subject: Subject, call: cst.Call, argument: cst.Arg, path: Path) -> None:
+    def _passed(self, subject: Subject, call: cst.Call, argument: cst.Arg, path: AttributePath) -> None:
         target = operations.target_of(subject, call.func)
         if target == "copy.deepcopy":
             self.found.is_copied = True
@@ -155,7 +155,7 @@ class _Follower:
             else:
                 self._lose()
 
-    def _owned(self, subject: Subject, owner: ClassDefinition, path: Path) -> None:
+    def _owned(self, subject: Subject, owner: ClassDefinition, path: AttributePath) -> None:
         """Follow the objects of a class that holds the module: as `self`, and wherever else they are."""
         if not self._is_new(owner, path):
             return
@@ -174,7 +174,7 @@ class _Follower:
         else:
             self._by_attribute_name(subject, path, makers.files)
 
-    def _as_self(self, method: Subject, path: Path, is_module: bool) -> None:
+    def _as_self(self, method: Subject, path: AttributePath, is_module: bool) -> None:
         """A module may reach the weights, or be handed on, in any method; another object, only by the attribute."""
         index = method.procedure.index
         if not index.has(path[0]) and not (is_module and (index.has(*_REACH_INSIDE) or _passes_self(index))):
@@ -190,7 +190,7 @@ class _Follower:
             if type(parent) is cst.Attribute or (is_module and not is_harmless):
                 self.follow(method, read, path)
 
-    def _made_by(self, subject: Subject, users: list[Procedure], owner: ClassDefinition, path: Path) -> None:
+    def _made_by(self, subject: Subject, users: list[Procedure], owner: ClassDefinition, path: AttributePath) -> None:
         """A module's weights are also those of whatever owns it, so each object of the class has to be followed."""
         self._lose(not all(_is_only_called(each, owner.name) for each in users))
         for user in (subject.subjects[each] for each in users if each.index.calls(owner.name)):
@@ -201,7 +201,7 @@ class _Follower:
                     self.follow(user, call, path)
         self._lose(all(operations.target_of(user, call.func) is not owner for user, call in self.found.owners))
 
-    def _by_attribute_name(self, subject: Subject, path: Path, with_class: list[File]) -> None:
+    def _by_attribute_name(self, subject: Subject, path: AttributePath, with_class: list[File]) -> None:
         """Objects that no optimizer takes whole: any `x.name` may be this module. Everything has a `model`, though."""
         name = path[0]
         for file in with_class if name == "model" else mentions.files_with(subject, name):
@@ -212,7 +212,7 @@ class _Follower:
             if self.found.may_be_held:
                 return
 
-    def _in_reader(self, user: Subject, path: Path) -> None:
+    def _in_reader(self, user: Subject, path: AttributePath) -> None:
         self._lose(not user.procedure.is_readable)
         for node in syntax.walk(user.procedure.node) if user.procedure.is_readable else ():
             if type(node) is not cst.Attribute or node.attr.value != path[0]:

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 from torchlint.profile.causes.record import Record, heaviest, places_nearby, places_of
 from torchlint.profile.causes.wording import also, graph_of, mechanism, named
-from torchlint.profile.holders.census import Graph
+from torchlint.profile.holders.census import HeldGraph
 from torchlint.profile.holders.holder import Holder
-from torchlint.profile.holders.paths import Path, Via, container_of, shape_of
+from torchlint.profile.holders.paths import AccessPath, Via, container_of, shape_of
 from torchlint.profile.recording.piles import Pile
 from torchlint.profile.recording.sites import FEWEST_RISES, Site
 from torchlint.profile.results import Cause, Waste
@@ -31,14 +31,14 @@ class Growth:
     """The piles that one container holds."""
 
     piles: dict[Site, Pile] = field(default_factory=dict)
-    nodes: tuple[Graph, int] | None = None
+    nodes: tuple[HeldGraph, int] | None = None
     """The largest graph that hung from it, and the nodes that each step added."""
     is_needed: bool = False
     """One backward goes through all of it."""
 
 
 def find_growth(
-    record: Record, graphs: Mapping[Path, list[tuple[int, Graph]]], counted_steps: list[int]
+    record: Record, graphs: Mapping[AccessPath, list[tuple[int, HeldGraph]]], counted_steps: list[int]
 ) -> list[Growth]:
     found: dict[object, Growth] = defaultdict(Growth)
     needed: dict[object, Growth] = defaultdict(lambda: Growth(is_needed=True))
@@ -115,7 +115,7 @@ def _piles(site: Site, record: Record) -> Iterator[Pile]:
             yield pile
 
 
-def _growing_nodes(series: list[tuple[int, Graph]], counted_steps: list[int]) -> tuple[Graph, int] | None:
+def _growing_nodes(series: list[tuple[int, HeldGraph]], counted_steps: list[int]) -> tuple[HeldGraph, int] | None:
     """A run of rises that ends with the program, or with a fall as an epoch ends, but not on a plateau."""
     by_step = dict(series)
     counts = [by_step[step].nodes if step in by_step else 0 for step in counted_steps]

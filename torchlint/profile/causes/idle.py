@@ -10,8 +10,8 @@ from torchlint.profile.causes.idle_groups import Group, Sort, freed_by, idle_gro
 from torchlint.profile.causes.idle_wording import describe_idle
 from torchlint.profile.causes.record import Record
 from torchlint.profile.holders.paths import Via
+from torchlint.profile.recording.allocation_log import Int64Array
 from torchlint.profile.recording.sites import Site
-from torchlint.profile.recording.timeline import Numbers
 from torchlint.profile.recording.tracker import OLD
 from torchlint.profile.results import Cause
 
@@ -23,7 +23,7 @@ _LARGE = 1 << 30
 _DOUBTFUL_SHARE = 0.05
 
 
-def find_idle(record: Record, explained: Collection[Site], growing: Numbers) -> Iterator[tuple[Cause, bool]]:
+def find_idle(record: Record, explained: Collection[Site], growing: Int64Array) -> Iterator[tuple[Cause, bool]]:
     """Each cause, and whether it is beyond doubt. `growing` is what the growth of `explained` adds to each moment."""
     groups = idle_groups(record, explained)
     freed = [freed_by(group, record) for group in groups]

@@ -9,9 +9,9 @@ from enum import Enum, auto
 from torchlint.profile.causes.growth import is_data
 from torchlint.profile.causes.record import Record
 from torchlint.profile.holders.holder import Holder
-from torchlint.profile.holders.paths import Path, Via, container_of, shape_of, unify
+from torchlint.profile.holders.paths import AccessPath, Via, container_of, shape_of, unify
+from torchlint.profile.recording.allocation_log import Int64Array
 from torchlint.profile.recording.sites import Site
-from torchlint.profile.recording.timeline import Numbers
 from torchlint.profile.recording.tracker import OLD
 
 
@@ -89,7 +89,7 @@ def _sort_of(site: Site, holder: Holder, record: Record) -> Sort | None:
     return None if is_drawn_on and is_data(site) else Sort.TENSORS
 
 
-def _weights_under(path: Path, record: Record) -> list[Site]:
+def _weights_under(path: AccessPath, record: Record) -> list[Site]:
     prefix = container_of(path[:-2] if path and path[-1].via is Via.GRADIENT else path)
     return [
         site
@@ -109,7 +109,7 @@ def _is_unused_model(group: Group, record: Record) -> bool:
     return bool(record.bytes_of(model, "idle")[record.moment] >= record.bytes_of(model)[record.moment])
 
 
-def freed_by(group: Group, record: Record) -> Numbers:
+def freed_by(group: Group, record: Record) -> Int64Array:
     if group.sort is Sort.UNREAD_GRADIENTS:
         stacks = {site.stack for site in group.saved_for_them}
         backward = (site for site in record.sites if site.in_backward and site.stack in stacks)

@@ -6,11 +6,11 @@ from torchlint.profile.causes.idle_groups import Group, Sort, is_certain
 from torchlint.profile.causes.record import Record, heaviest, places_nearby, places_of
 from torchlint.profile.causes.wording import also, mechanism, named
 from torchlint.profile.holders.paths import Via, container_of, dominant, unify, written
-from torchlint.profile.recording.timeline import Numbers
+from torchlint.profile.recording.allocation_log import Int64Array
 from torchlint.profile.results import Cause, Waste
 
 
-def describe_idle(group: Group, freed: Numbers, saving: int, record: Record) -> Cause:
+def describe_idle(group: Group, freed: Int64Array, saving: int, record: Record) -> Cause:
     holder = group.largest
     is_sure = is_certain(group, record)
     cause = Cause(

@@ -10,9 +10,9 @@ import numpy as np
 from torchlint.profile.causes.record import Record
 from torchlint.profile.causes.wording import named
 from torchlint.profile.holders.paths import dominant, written
+from torchlint.profile.recording.allocation_log import Int64Array
 from torchlint.profile.recording.sites import Site
-from torchlint.profile.recording.timeline import Numbers
-from torchlint.profile.results import Curve, Lever, Line, Peak, Place, Role
+from torchlint.profile.results import Curve, Lever, Peak, PeakLine, Place, Role
 
 _MOST_LINES = 50
 _MOST_MODULES = 3
@@ -49,15 +49,15 @@ def describe_curve(record: Record) -> Curve:
     return Curve(moments["time"].tolist(), moments["step"].tolist(), roles)
 
 
-def describe_turnover(record: Record) -> list[Line]:
+def describe_turnover(record: Record) -> list[PeakLine]:
     allocated: Counter[Place] = Counter()
     for site in record.sites:
         if site.stack.place is not None:
             allocated[site.stack.place] += site.allocated
-    return [Line(place, size, None, None) for place, size in allocated.most_common(_BUSIEST_LINES)]
+    return [PeakLine(place, size, None, None) for place, size in allocated.most_common(_BUSIEST_LINES)]
 
 
-def _line(sites: Counter[Site]) -> Line:
+def _line(sites: Counter[Site]) -> PeakLine:
     largest = sites.most_common(1)[0][0]
     assert largest.stack.place is not None
     holder = largest.peak_holder
@@ -72,7 +72,7 @@ def _line(sites: Counter[Site]) -> Line:
     modules = dict.fromkeys(site.stack.within for site, size in sites.most_common() if 10 * size >= sites[largest])
     within = ", ".join(list(filter(None, modules))[:_MOST_MODULES]) or None
     operator = _OPERATOR_WORDS.get(largest.operator.name, largest.operator.name) + " in backward" * largest.in_backward
-    return Line(largest.stack.place, sites.total(), within, name, "weights" if largest.has_weights else operator)
+    return PeakLine(largest.stack.place, sites.total(), within, name, "weights" if largest.has_weights else operator)
 
 
 def _levers(record: Record) -> list[Lever]:
@@ -80,7 +80,7 @@ def _levers(record: Record) -> list[Lever]:
     replay = record.replay
     lives = replay.lives
 
-    def bytes_of(role: Role, sites: list[Site]) -> Numbers:
+    def bytes_of(role: Role, sites: list[Site]) -> Int64Array:
         chosen = replay.of_sites(site.number for site in sites)
         return replay.bytes_of(chosen[chosen["role"] == role])
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from torchlint.profile.recording.allocation_log import Int64Array, Replay, highest_of_stretches
 from torchlint.profile.recording.ledger import Ledger
 from torchlint.profile.recording.sites import Allocation, Site
-from torchlint.profile.recording.timeline import Numbers, Replay, highest_of_stretches
 from torchlint.profile.recording.tracker import OLD, Tracker
-from torchlint.profile.results import Place, Request
+from torchlint.profile.results import FailedAllocation, Place
 
 
 class Record:
     """It changes nothing in the tracker, which may go on."""
 
     def __init__(
-        self, tracker: Tracker, ledger: Ledger, *, is_host: bool, is_complete: bool, request: Request | None
+        self, tracker: Tracker, ledger: Ledger, *, is_host: bool, is_complete: bool, request: FailedAllocation | None
     ) -> None:
         self.end = tracker.time
         self.has_updated = tracker.has_updated
@@ -39,7 +39,7 @@ class Record:
             lives.append(
                 (each.site.number, each.role, each.born, each.used + 1 if is_unused else died, died, each.size)
             )
-        self.replay = Replay(ledger.timeline, lives)
+        self.replay = Replay(ledger.log, lives)
         self.moment = len(self.replay.levels) - 1 if request else self.replay.peak
         """The one that the report describes."""
         self.points = highest_of_stretches(self.replay.moments)
@@ -55,7 +55,7 @@ class Record:
             if each.site in self.idle or (each.site not in in_use and tracker.passes - each.used_pass >= OLD)
         ]
 
-    def bytes_of(self, sites: Iterable[Site], since: str = "born") -> Numbers:
+    def bytes_of(self, sites: Iterable[Site], since: str = "born") -> Int64Array:
         return self.replay.bytes_of(self.replay.of_sites(site.number for site in sites), since)
 
     def is_operand(self, site: Site) -> bool:
@@ -71,7 +71,7 @@ class Record:
         is_one_statement = len({each.stack.places for each in makers}) == 1
         return since["time"][0] == read and is_one_statement and not any(each.in_backward for each in makers)
 
-    def saving(self, freed: Numbers) -> int:
+    def saving(self, freed: Int64Array) -> int:
         return self.replay.peak_bytes - self.replay.peak_without(freed)
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from torchlint.profile.causes.growth import is_data
 from torchlint.profile.causes.idle import is_worth_freeing
 from torchlint.profile.causes.record import Record, heaviest, places_of
-from torchlint.profile.holders.paths import Path, Via, container_of, unify, written
+from torchlint.profile.holders.paths import AccessPath, Via, container_of, unify, written
 from torchlint.profile.recording.sites import Site, Wait
 from torchlint.profile.results import Cause, Waste
 
 
 def find_waiting(record: Record) -> Iterator[Cause]:
-    groups: dict[Path, dict[Site, Wait]] = defaultdict(dict)
+    groups: dict[AccessPath, dict[Site, Wait]] = defaultdict(dict)
     for site in record.sites:
         wait = site.wait
         if wait is None or 2 * (wait.until - wait.since) < record.end.operators or is_data(site):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchlint.profile.holders.holder import Holder
-from torchlint.profile.holders.paths import Path, Via, written
+from torchlint.profile.holders.paths import AccessPath, Via, written
 
 _MOST_OTHERS = 2
 # The first whose kind of reference lies on the path says what the holder is.
@@ -54,7 +54,7 @@ def named(holder: Holder | None) -> str | None:
     return graph_of(holder.path) if holder.is_graph else written(holder.path)
 
 
-def graph_of(path: Path) -> str:
+def graph_of(path: AccessPath) -> str:
     return f"the graph of {written(path)}"
 
 
@@ -72,7 +72,7 @@ def mechanism(holder: Holder | None) -> tuple[str, str | None]:
     return "", None
 
 
-def also(paths: list[Path], words: str) -> str:
+def also(paths: list[AccessPath], words: str) -> str:
     names = list(dict.fromkeys(written(path) for path in paths if path))
     more = f" and {len(names) - _MOST_OTHERS} more" if len(names) > _MOST_OTHERS else ""
     return f" ({words} {', '.join(names[:_MOST_OTHERS])}{more})" if names else ""

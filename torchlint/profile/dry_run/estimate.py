@@ -9,7 +9,7 @@ from torchlint.profile.explain import profiles_of
 from torchlint.profile.report.places import where
 from torchlint.profile.results import MadeUp, Place, Profile
 from torchlint.runtime.dry_run.caveats import Caveats
-from torchlint.runtime.launch import Launch, Plugin
+from torchlint.runtime.launch import Blueprint, Launch
 from torchlint.runtime.runner import OnProgress, Runner
 from torchlint.runtime.words import counted, size
 
@@ -28,10 +28,10 @@ def estimate(runner: Runner, launch: Launch, on_progress: OnProgress, kind: str,
     if kind == "cuda":
         device = replace(device, kind=kind, name="CUDA", capacity_bytes=budget or _CARD_BYTES)
     listeners = (
-        Plugin("torchlint.runtime.dry_run.listener:DryRunListener", {"device": device}),
-        Plugin("torchlint.profile.dry_run.listener:EstimatingListener"),
+        Blueprint("torchlint.runtime.dry_run.listener:DryRunListener", {"device": device}),
+        Blueprint("torchlint.profile.dry_run.listener:EstimatingListener"),
     )
-    meter = Plugin("torchlint.runtime.dry_run.listener:DryRunMeter")
+    meter = Blueprint("torchlint.runtime.dry_run.listener:DryRunMeter")
     run = runner.run(replace(launch, listeners=listeners, meter=meter, makes_up_values=True), on_progress)
     profiles = profiles_of(run, device)
     reports = [process.reports for process in run.processes] or [[]]

@@ -12,9 +12,9 @@ import torch
 
 from torchlint.profile.holders.claims import Claims
 from torchlint.profile.holders.graphs import LEAF, kept_by, new_nodes, node_of
-from torchlint.profile.holders.heap import Heap, Root, Sighting, path_of, roots_of
+from torchlint.profile.holders.heap_snapshot import HeapSnapshot, Root, Sighting, path_of, roots_of
 from torchlint.profile.holders.holder import Holder
-from torchlint.profile.holders.paths import Path, Via, shape_of, unify
+from torchlint.profile.holders.paths import AccessPath, Via, shape_of, unify
 from torchlint.profile.holders.unnamed import roots_above
 from torchlint.profile.recording.sites import Allocation, Site
 from torchlint.profile.recording.stacks import Stack
@@ -37,10 +37,10 @@ class Occasion(Enum):
     END = auto()
 
 
-class Graph(NamedTuple):
+class HeldGraph(NamedTuple):
     """The nodes that hang from the tensors on one path."""
 
-    path: Path
+    path: AccessPath
     nodes: int
     stack: Stack | None
     oldest: int
@@ -51,11 +51,11 @@ class Census:
     """Writes what it finds on the tracker's sites and allocations. Use it once, and drop it."""
 
     def __init__(self, tracker: Tracker, occasion: Occasion) -> None:
-        self.graphs: dict[Path, Graph] = {}
+        self.graphs: dict[AccessPath, HeldGraph] = {}
         """By the shape of their path."""
         self._tracker = tracker
         self._occasion = occasion
-        self._heap = Heap(tracker.stacks)
+        self._heap = HeapSnapshot(tracker.stacks)
         self._claims = Claims()
         self._nodes: dict[Any, list[Any]] = {}
         self._named_weights: set[int] = set()
@@ -106,7 +106,7 @@ class Census:
             if (node := node_of(tensor)) is not None:
                 self._follow_graph(node, ())
 
-    def _follow_graph(self, root: Any, path: Path, base: Any = None) -> None:
+    def _follow_graph(self, root: Any, path: AccessPath, base: Any = None) -> None:
         nodes = new_nodes(root, self._nodes)
         if not nodes:
             return
@@ -122,7 +122,7 @@ class Census:
             oldest = min(node._sequence_nr() for node in nodes)
             if earlier := self.graphs.get(shape):
                 path, oldest = unify([earlier.path, path]), min(oldest, earlier.oldest)
-            self.graphs[shape] = Graph(path, len(nodes) + (earlier.nodes if earlier else 0), stack, oldest)
+            self.graphs[shape] = HeldGraph(path, len(nodes) + (earlier.nodes if earlier else 0), stack, oldest)
 
     def _tensors_kept_by(self, node: Any) -> Iterator[torch.Tensor]:
         for each in kept_by(node):
@@ -135,7 +135,7 @@ class Census:
         found = (self._tracker.alive.get(storage._cdata) for storage in storages_of(tensor))
         return [allocation for allocation in found if allocation is not None]
 
-    def _claim(self, sighting: Sighting, path: Path) -> None:
+    def _claim(self, sighting: Sighting, path: AccessPath) -> None:
         tensor = sighting.tensor
         for allocation in self._allocations(tensor):
             if isinstance(tensor, torch.nn.Parameter):
@@ -185,7 +185,7 @@ class Census:
         roots = roots_above(keys, self._tracker.stacks)
         if site.has_graph:
             self._follow(roots)
-        for sighting in Heap(self._tracker.stacks).walk(roots):
+        for sighting in HeapSnapshot(self._tracker.stacks).walk(roots):
             if any(allocation.key in keys for allocation in self._allocations(sighting.tensor)):
                 size = sum(allocation.size for allocation in unclaimed)
                 self._note(site, Holder(shape_of(path_of(sighting.link)), size, site.ledger.level), unclaimed)

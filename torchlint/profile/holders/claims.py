@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import torch
 
-from torchlint.profile.holders.heap import Sighting
+from torchlint.profile.holders.heap_snapshot import Sighting
 from torchlint.profile.holders.holder import Holder
-from torchlint.profile.holders.paths import Path, Step, Via, container_of, shape_of, unify
+from torchlint.profile.holders.paths import Access, AccessPath, Via, container_of, shape_of, unify
 from torchlint.profile.recording.sites import Allocation, Site
 from torchlint.profile.recording.stacks import Stack
 
@@ -24,7 +24,7 @@ class _Claim:
     rank: tuple[int, int]
     is_graph: bool
     graph_stack: Stack | None
-    paths: list[Path] = field(default_factory=list)
+    paths: list[AccessPath] = field(default_factory=list)
     allocations: dict[int, Allocation] = field(default_factory=dict)
 
     @property
@@ -36,9 +36,9 @@ class _Claim:
         return not self.is_graph and self.paths[0][-1].via is Via.WEIGHT
 
     @property
-    def path(self) -> Path:
+    def path(self) -> AccessPath:
         path = unify(self.paths)
-        return (*path, Step("", Via.WEIGHT)) if self.is_model and path[-1].via is not Via.WEIGHT else path
+        return (*path, Access("", Via.WEIGHT)) if self.is_model and path[-1].via is not Via.WEIGHT else path
 
 
 class Claims:
@@ -47,7 +47,7 @@ class Claims:
         self._by_key: dict[int, list[_Claim]] = defaultdict(list)
         self._sightings: dict[int, dict[int, Sighting]] = defaultdict(dict)
 
-    def add_name(self, allocation: Allocation, path: Path, sighting: Sighting, *, is_old: bool) -> None:
+    def add_name(self, allocation: Allocation, path: AccessPath, sighting: Sighting, *, is_old: bool) -> None:
         self._sightings[allocation.key][id(sighting.tensor)] = sighting
         key: object = shape_of(path)
         if path[-1].via is Via.WEIGHT:
@@ -56,10 +56,10 @@ class Claims:
             key = shape_of(path[:end]), "weights", is_old
         self._add(allocation, key, path, _Claim(sighting.rank, False, None))
 
-    def add_graph(self, allocation: Allocation, path: Path, stack: Stack | None) -> None:
+    def add_graph(self, allocation: Allocation, path: AccessPath, stack: Stack | None) -> None:
         self._add(allocation, (shape_of(path), "graph"), path, _Claim(_AFTER_ALL_NAMES, True, stack))
 
-    def _add(self, allocation: Allocation, key: object, path: Path, empty: _Claim) -> None:
+    def _add(self, allocation: Allocation, key: object, path: AccessPath, empty: _Claim) -> None:
         claim = self._by_site[allocation.site].setdefault(key, empty)
         if not claim.paths or claim.paths[-1] is not path:
             claim.paths.append(path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from torchlint.profile.holders.paths import Path, Via, shape_of
+from torchlint.profile.holders.paths import AccessPath, Via, shape_of
 
 if TYPE_CHECKING:
     from torchlint.profile.recording.stacks import Stack
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Holder:
-    path: Path
+    path: AccessPath
     """Empty for a graph that hangs from no name, such as that of a temporary."""
     bytes: int
     level: int
@@ -26,13 +26,13 @@ class Holder:
     """If most are saved only for the gradients of weights that no optimizer holds, those weights' sites."""
     viewed: int = 0
     """How many of the bytes the tensors on `path` cover, when they are views of a small part."""
-    others: tuple[Path, ...] = ()
+    others: tuple[AccessPath, ...] = ()
     """Further names that keep most of them alive too."""
     is_saved: bool = False
     """Some graph has them, whatever else does."""
 
     @property
-    def shape(self) -> tuple[Path, bool]:
+    def shape(self) -> tuple[AccessPath, bool]:
         return shape_of(self.path), self.is_graph
 
     @property

@@ -43,7 +43,7 @@ class Via(IntEnum):
     NUMPY = auto()
 
 
-class Step(NamedTuple):
+class Access(NamedTuple):
     text: str
     via: Via
     scope: str = ""
@@ -54,7 +54,7 @@ class Step(NamedTuple):
         return self.text.startswith("[")
 
 
-Path = tuple[Step, ...]
+AccessPath = tuple[Access, ...]
 _ANY_ITEM = "[*]"
 _LONGEST_KEY = 40
 
@@ -65,12 +65,12 @@ def item_text(key: object) -> str:
     return _ANY_ITEM
 
 
-def shape_of(path: Path) -> Path:
+def shape_of(path: AccessPath) -> AccessPath:
     """What the paths to the items of one container have in common."""
-    return tuple([Step(_ANY_ITEM, step.via) if step.text[:1] == "[" else step for step in path])
+    return tuple([Access(_ANY_ITEM, step.via) if step.text[:1] == "[" else step for step in path])
 
 
-def unify(paths: Iterable[Path]) -> Path:
+def unify(paths: Iterable[AccessPath]) -> AccessPath:
     """One path that covers them all: `[*]` where only a subscript differs, and cut where anything else does."""
     unified = []
     for steps in zip(*paths, strict=False):
@@ -84,30 +84,30 @@ def unify(paths: Iterable[Path]) -> Path:
     return tuple(unified)
 
 
-def dominant(weighted: Iterable[tuple[Path, int]]) -> Path:
+def dominant(weighted: Iterable[tuple[AccessPath, int]]) -> AccessPath:
     """The longest path that leads to most of the weight."""
     paths = list(weighted)
     total, depth = sum(weight for _, weight in paths), 0
     while True:
-        branches: dict[Path, list[tuple[Path, int]]] = defaultdict(list)
+        branches: dict[AccessPath, list[tuple[AccessPath, int]]] = defaultdict(list)
         for path, weight in paths:
             if len(path) > depth:
                 branches[shape_of(path[depth : depth + 1])].append((path, weight))
         best = max(branches.values(), key=lambda branch: sum(weight for _, weight in branch), default=[])
         steps = unify(path[depth : depth + 1] for path, _ in best)
         # Which weight of a module is the largest says nothing, and neither does "any of its layers".
-        is_vague = any(step.via is Via.WEIGHT or step == Step(_ANY_ITEM, Via.SUBMODULE) for step in steps)
+        is_vague = any(step.via is Via.WEIGHT or step == Access(_ANY_ITEM, Via.SUBMODULE) for step in steps)
         if is_vague or 3 * sum(weight for _, weight in best) <= 2 * total:
             return unify(path[: max(depth, 1)] for path, _ in paths if depth or path[0] == paths[0][0][0])
         paths, depth = best, depth + 1
 
 
-def container_of(path: Path) -> Path:
+def container_of(path: AccessPath) -> AccessPath:
     """Up to the first subscript: the thing that a user would clear or delete."""
     end = next((index for index, step in enumerate(path) if step.is_item), len(path))
     return path[:end]
 
 
-def written(path: Path) -> str:
+def written(path: AccessPath) -> str:
     text = "".join(step.text for step in path)
     return f"{path[0].scope}(): {text}" if path[0].via is Via.LIBRARY and path[0].scope else text

@@ -13,8 +13,8 @@ from types import FrameType
 
 import torch
 
-from torchlint.profile.holders.census import Census, Graph, Occasion
-from torchlint.profile.holders.paths import Path
+from torchlint.profile.holders.census import Census, HeldGraph, Occasion
+from torchlint.profile.holders.paths import AccessPath
 from torchlint.profile.recording.sites import FEWEST_RISES, Site
 from torchlint.profile.recording.stacks import outwards
 from torchlint.profile.recording.tracker import Tracker
@@ -29,7 +29,7 @@ _OPERATORS_PER_OBJECT = 10
 
 class Schedule:
     def __init__(self, tracker: Tracker) -> None:
-        self.graphs: dict[Path, list[tuple[int, Graph]]] = defaultdict(list)
+        self.graphs: dict[AccessPath, list[tuple[int, HeldGraph]]] = defaultdict(list)
         """For each shape of path, what hung from it after some of the training steps."""
         self.counted_steps: list[int] = []
         self.failure: str | None = None
@@ -96,7 +96,7 @@ class Schedule:
 
     def take_census(
         self, occasion: Occasion, temporaries: Iterable[torch.Tensor] = (), unwound: Iterable[FrameType] = ()
-    ) -> dict[Path, Graph]:
+    ) -> dict[AccessPath, HeldGraph]:
         """`unwound` are the frames of a traceback, outermost first."""
         if self._failures >= _MOST_FAILURES:
             return {}

@@ -10,7 +10,7 @@ from collections.abc import Collection
 import torch
 
 from torchlint.profile.holders.frames import variables
-from torchlint.profile.holders.heap import Root
+from torchlint.profile.holders.heap_snapshot import Root
 from torchlint.profile.holders.paths import Via
 from torchlint.profile.holders.references import namespace
 from torchlint.profile.recording.stacks import Stacks

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from torchlint.profile.recording.allocation_log import AllocationLog
 from torchlint.profile.recording.sites import Allocation, Site
-from torchlint.profile.recording.timeline import Timeline
 
 _NEAR = 0.97
 
@@ -11,7 +11,7 @@ _NEAR = 0.97
 class Ledger:
     def __init__(self) -> None:
         self.sites: list[Site] = []
-        self.timeline = Timeline()
+        self.log = AllocationLog()
         self.level = 0
         """The bytes that are alive."""
         self.peak = 0
@@ -31,7 +31,7 @@ class Ledger:
     def add_moment(self, now: int, site: Site, step: int, passes: int) -> bool:
         """Whether it is near the peak."""
         level = self.level
-        self.timeline.add_moment((now, level, site.number, step))
+        self.log.add_moment((now, level, site.number, step))
         if level > self.recent_peak:
             self.recent_peak = level
         if level > self.peak:
@@ -47,4 +47,4 @@ class Ledger:
             site.used = used
         if allocation.holder is not None and (idleness := allocation.idleness(passes)) is not None:
             site.idleness = idleness.or_nearer_the_peak(site.idleness)
-        self.timeline.lives.extend((site.number, allocation.role, allocation.born, used + 1, now, size))
+        self.log.lives.extend((site.number, allocation.role, allocation.born, used + 1, now, size))

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from torchlint.profile.recording.operators import Operator, describe
 
 if TYPE_CHECKING:
-    from torchlint.profile.recording.recorder import Recorder
+    from torchlint.profile.recording.recorder import MemoryRecorder
 
 _FRAMES = torch._C._dynamo.eval_frame
 _CAN_SKIP_BY_CODE = hasattr(_FRAMES, "set_code_exec_strategy")
@@ -25,7 +25,7 @@ class RecordingMode(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: MemoryRecorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
         self._operators: dict[object, Operator] = {}

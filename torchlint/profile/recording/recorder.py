@@ -20,7 +20,7 @@ from torchlint.profile.recording.stacks import Stacks, is_model_in_eval_mode
 from torchlint.profile.recording.storages import Locate, storages_of
 from torchlint.profile.recording.tracker import Tracker
 from torchlint.profile.recording.updates import Updates
-from torchlint.profile.results import Memory, Request, Role
+from torchlint.profile.results import FailedAllocation, Memory, Role
 from torchlint.runtime.child.endings import is_out_of_memory
 
 Memories = dict[str, Memory]
@@ -32,7 +32,7 @@ _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB")
 _MOST_SHOWN_INPUTS = 3
 
 
-class Recorder:
+class MemoryRecorder:
     def __init__(
         self, is_users_file: Callable[[str], bool], locate: Locate, on_interim_report: Callable[[Memories], None]
     ) -> None:
@@ -69,7 +69,7 @@ class Recorder:
             stack = self.tracker.record_failure(operator, inputs)
             self._schedule.take_census(Occasion.ALLOCATION, inputs)
             shown = [f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in inputs]
-            request = Request(
+            request = FailedAllocation(
                 operator.name,
                 ", ".join(shown[:_MOST_SHOWN_INPUTS]),
                 stack.place,
@@ -138,7 +138,7 @@ class Recorder:
             self._next_interim_report = level * 5 // 4
             self._on_interim_report(self._describe(is_complete=False))
 
-    def _describe(self, *, is_complete: bool, request: Request | None = None) -> Memories:
+    def _describe(self, *, is_complete: bool, request: FailedAllocation | None = None) -> Memories:
         ledgers = self.tracker.ledgers
         main = max(ledgers, key=lambda device: device != "cpu", default=None)
         memories = {}

@@ -16,17 +16,17 @@ from torchlint.profile.recording.operators import COMPILED_GRAPH
 from torchlint.runtime.imports import after_import
 
 if TYPE_CHECKING:
-    from torchlint.profile.recording.recorder import Recorder
+    from torchlint.profile.recording.recorder import MemoryRecorder
 
 # Saving, pickling, NumPy and foreign kernels read through these.
 _READS = ("__reduce_ex__", "__dlpack__", "data_ptr", "numpy", "tolist")
 
 
 @contextlib.contextmanager
-def silent_uses_shown_to(recorder: Recorder) -> Iterator[None]:
+def silent_uses_shown_to(recorder: MemoryRecorder) -> Iterator[None]:
     with contextlib.ExitStack() as patches:
 
-        def patch(owner: type, name: str, wrap: Callable[[Recorder, Any], Any]) -> None:
+        def patch(owner: type, name: str, wrap: Callable[[MemoryRecorder, Any], Any]) -> None:
             original = getattr(owner, name)
             patches.callback(setattr, owner, name, original)
             setattr(owner, name, functools.wraps(original)(wrap(recorder, original)))
@@ -41,7 +41,7 @@ def silent_uses_shown_to(recorder: Recorder) -> Iterator[None]:
         yield
 
 
-def _as_read(recorder: Recorder, method: Callable[..., Any]) -> Callable[..., Any]:
+def _as_read(recorder: MemoryRecorder, method: Callable[..., Any]) -> Callable[..., Any]:
     def read(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling():
             recorder.touch(tensor)
@@ -50,7 +50,7 @@ def _as_read(recorder: Recorder, method: Callable[..., Any]) -> Callable[..., An
     return read
 
 
-def _as_resize(recorder: Recorder, method: Callable[..., Any]) -> Callable[..., Any]:
+def _as_resize(recorder: MemoryRecorder, method: Callable[..., Any]) -> Callable[..., Any]:
     """FSDP frees and restores gathered weights in this way."""
 
     def resize(storage: torch.UntypedStorage, size: int, /) -> Any:
@@ -62,7 +62,7 @@ def _as_resize(recorder: Recorder, method: Callable[..., Any]) -> Callable[..., 
     return resize
 
 
-def _as_operator(recorder: Recorder, call: Callable[..., Any]) -> Callable[..., Any]:
+def _as_operator(recorder: MemoryRecorder, call: Callable[..., Any]) -> Callable[..., Any]:
     def run(graph: object, inputs: list[object]) -> Any:
         # The graph empties the list in order to free its inputs early, so they cannot be kept until it is done.
         recorder.operator_ran(COMPILED_GRAPH, tensors_in(inputs), [])

@@ -34,7 +34,7 @@ _LAST_OUTPUT = 3
 _FULL_PRECISION = (torch.float32, torch.float64)
 _PARAMETERS, _GRADIENTS = Role.PARAMETERS, Role.GRADIENTS
 
-Unknown = list[tuple[Tensor, UntypedStorage]]
+Untracked = list[tuple[Tensor, UntypedStorage]]
 
 
 class _Thread(threading.local):
@@ -141,7 +141,7 @@ class Tracker:
         stack = None
         if _get_sequence_nr() != self._thread.next_node:
             stack = self._note_new_nodes(operator.writes and bool(inputs) and inputs[0]._is_view())
-        unknown: Unknown = []
+        unknown: Untracked = []
         read = self._known(inputs, unknown)
         if in_backward and operator.writes and read and read[0].role is _GRADIENTS:
             del read[0]  # Adding to a gradient is no use of it: one that nothing else reads is idle.
@@ -186,7 +186,7 @@ class Tracker:
         node = _current_autograd_node()
         return None if node is None else self.stack_of_node(node)
 
-    def _known(self, tensors: list[Tensor], unknown: Unknown) -> list[Allocation]:
+    def _known(self, tensors: list[Tensor], unknown: Untracked) -> list[Allocation]:
         known, alive = [], self.alive
         for tensor in tensors:
             for storage in storages_of(tensor):
@@ -243,7 +243,7 @@ class Tracker:
 
     def _allocate(
         self,
-        unknown: Unknown,
+        unknown: Untracked,
         origin: tuple[Stack, Operator, bool, bool],
         read: list[Allocation],
         sources: dict[Site, int] | None,

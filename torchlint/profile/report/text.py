@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from torchlint.findings.impact import Impact
 from torchlint.profile.report.places import place_of, source_of, where
-from torchlint.profile.results import Cause, Fit, Line, LintFinding, Memory, Peak, Place, Profile, Waste
+from torchlint.profile.results import Cause, Fit, LintFinding, Memory, Peak, PeakLine, Place, Profile, Waste
 from torchlint.runtime.words import counted, printable, size
 
 _CAUSES_IN_FULL = 3
@@ -161,7 +161,7 @@ def _peak(memory: Memory, most_lines: int) -> Iterator[str]:
             yield _INDENT + _offer(line.finding)
 
 
-def _about(line: Line) -> str:
+def _about(line: PeakLine) -> str:
     return ", ".join(filter(None, [line.within or line.operator, line.holder and f"held by {line.holder}"]))
 
 

@@ -11,11 +11,11 @@ import threading
 
 from torchlint.runtime.child.entry import run_program
 from torchlint.runtime.child.family import Member, redirect_output
-from torchlint.runtime.records import Device, RunFolder, first_record
+from torchlint.runtime.records import Hardware, RunFolder, first_record
 from torchlint.runtime.shield.installation import prepare_run
 
 
-def start_method(device: Device) -> str:
+def start_method(device: Hardware) -> str:
     """Neither CUDA nor macOS's system libraries survive a fork."""
     return "fork" if sys.platform == "linux" and device.kind == "cpu" else "spawn"
 

@@ -67,9 +67,9 @@ class _Supervisor:
         self._tree = ProcessTree(os.getpid())
 
     def run(self) -> Exit:
-        for plugin in self._launch.listeners:
+        for blueprint in self._launch.listeners:
             with contextlib.suppress(Exception):  # The run reports it.
-                plugin.load()
+                blueprint.load()
         kills_before = _out_of_memory_kills()
         context = multiprocessing.get_context(start_method(self._device))
         process = context.Process(target=execute, args=(self._folder,), name="MainProcess")  # type: ignore[attr-defined]

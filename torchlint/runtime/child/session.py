@@ -23,9 +23,9 @@ from torchlint.runtime.meters.cpu import CpuMeter
 from torchlint.runtime.meters.cuda import CudaMeter
 from torchlint.runtime.meters.meter import Meter
 from torchlint.runtime.records import (
-    Device,
     Ending,
     Exit,
+    Hardware,
     Identity,
     Point,
     Reading,
@@ -40,7 +40,7 @@ _MAIN_THREAD_SECONDS = 5
 class Session:
     is_users_file = staticmethod(is_users_file)
 
-    def __init__(self, launch: Launch, device: Device, run_folder: RunFolder, name: str) -> None:
+    def __init__(self, launch: Launch, device: Hardware, run_folder: RunFolder, name: str) -> None:
         self.launch = launch
         self.device = device
         self.name = name
@@ -59,7 +59,7 @@ class Session:
         self._has_unwound = False
         self._contexts: dict[int, contextlib.ExitStack] = {}
         self._process_context = contextlib.ExitStack()
-        self.listeners: list[Listener] = [plugin.build(self) for plugin in launch.listeners]
+        self.listeners: list[Listener] = [blueprint.build(self) for blueprint in launch.listeners]
         self._host_meter = None if launch.meter else CpuMeter()
         self._device_meter: Meter | None = None
         if launch.meter is not None or device.kind == "cuda":

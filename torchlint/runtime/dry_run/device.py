@@ -17,7 +17,7 @@ from torchlint.runtime.dry_run.patches.cuda import patch_cuda, patch_kernels
 from torchlint.runtime.dry_run.patches.placement import patch_placement
 from torchlint.runtime.dry_run.patches.values import patch_modes, patch_reads, patch_storages
 from torchlint.runtime.dry_run.shapes import Shapes
-from torchlint.runtime.dry_run.storages import Ledger
+from torchlint.runtime.dry_run.storages import SimulatedMemory
 
 
 class FakeDevice:
@@ -27,7 +27,7 @@ class FakeDevice:
         self._is_cuda = kind == "cuda"
         self._capacity_bytes, self._count = capacity_bytes, count
         self._shapes = Shapes()
-        self.ledger = Ledger()
+        self.ledger = SimulatedMemory()
         self.usage = self.ledger.device if self._is_cuda else self.ledger.host
         self.decisions = Decisions(is_users_file)
         self.skipped_compile = False

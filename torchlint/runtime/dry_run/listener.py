@@ -13,15 +13,15 @@ import torch
 from torchlint.runtime.child.session import Session
 from torchlint.runtime.dry_run.caveats import Caveats
 from torchlint.runtime.dry_run.settling import Settling
-from torchlint.runtime.dry_run.storages import Usage
+from torchlint.runtime.dry_run.storages import AllocatorUsage
 from torchlint.runtime.listener import Listener
-from torchlint.runtime.records import Device, Ending, Exit, Point, Reading, append_record
+from torchlint.runtime.records import Ending, Exit, Hardware, Point, Reading, append_record
 
 _KNOWN_TORCH = "torch 2.13 or 2.14"
 
 
 class DryRunListener(Listener):
-    def __init__(self, session: Session, device: Device) -> None:
+    def __init__(self, session: Session, device: Hardware) -> None:
         super().__init__(session)
         session.device = device
         cards = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -81,7 +81,7 @@ class DryRunListener(Listener):
 class DryRunMeter:
     """Reads what the allocator would hold. A meter is built without its session, so the listener leaves that here."""
 
-    usage: ClassVar[Usage]
+    usage: ClassVar[AllocatorUsage]
 
     def start(self) -> None:
         pass

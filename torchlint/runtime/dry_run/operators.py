@@ -27,7 +27,7 @@ from torchlint.runtime.dry_run.storages import (
     CPU,
     FLOAT_STAND_IN,
     Contents,
-    Ledger,
+    SimulatedMemory,
     contents,
     contents_of,
     is_fractional,
@@ -114,7 +114,9 @@ class _Call(NamedTuple):
 class FakeOperators(TorchDispatchMode):
     """One for each thread. It has to be the innermost mode, so that the others see its results."""
 
-    def __init__(self, ledger: Ledger, shapes: Shapes, decisions: Decisions, on_operator: Callable[[], None]) -> None:
+    def __init__(
+        self, ledger: SimulatedMemory, shapes: Shapes, decisions: Decisions, on_operator: Callable[[], None]
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._ledger, self._shapes, self._decisions = ledger, shapes, decisions
         self._latest_device: torch.device | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 
-from torchlint.runtime.dry_run.storages import Usage
+from torchlint.runtime.dry_run.storages import AllocatorUsage
 
 LONG_OPERATORS = 200_000
 _LONG_SECONDS = 60  # From the first step, for scripts that spend their time loading data.
@@ -17,7 +17,7 @@ _STEPS_COMPARED = 8
 
 
 class Settling:
-    def __init__(self, usage: Usage) -> None:
+    def __init__(self, usage: AllocatorUsage) -> None:
         self._usage = usage
         self.operators = 0
         self._peaks: deque[int] = deque(maxlen=_STEPS_COMPARED + 1)

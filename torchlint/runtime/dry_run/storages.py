@@ -16,7 +16,7 @@ _ATTRIBUTE = "_torchlint_contents"
 
 
 @dataclass
-class Usage:
+class AllocatorUsage:
     """The bytes that one allocator would hold."""
 
     live: int = 0
@@ -33,11 +33,11 @@ class Usage:
             self.peak = max(self.peak, self.live)
 
 
-class Ledger:
+class SimulatedMemory:
     """What the script would hold on the device and on the host, and what its computed tensors really hold."""
 
     def __init__(self) -> None:
-        self.device, self.host, self.computed = Usage(), Usage(), Usage()
+        self.device, self.host, self.computed = AllocatorUsage(), AllocatorUsage(), AllocatorUsage()
         self.devices: set[torch.device | None] = set()
 
     def add_scratch(self, nbytes: int, device: torch.device | None) -> None:
@@ -72,7 +72,7 @@ class Contents:
         self.is_made_up = False
         self.is_filled = True  # Otherwise every element is taken to be `stand_in`, whatever the memory holds.
         self.stand_in: float = 0
-        self.charges: Sequence[tuple[Usage, int]] = ()
+        self.charges: Sequence[tuple[AllocatorUsage, int]] = ()
 
     def make_up(self, stand_in: float) -> None:
         self.is_made_up, self.is_filled, self.stand_in = True, False, stand_in

@@ -21,7 +21,7 @@ _TAKE_SIZES = frozenset(
 
 
 @dataclass
-class Rows:
+class DecidingRows:
     """The rows of a file whose values go into a test or a size: directly, or through a name in the same function."""
 
     feeding_tests: set[int] = field(default_factory=set)
@@ -60,8 +60,8 @@ def _fails(instructions: list[dis.Instruction]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def rows_of(filename: str) -> Rows:
-    rows = Rows()
+def rows_of(filename: str) -> DecidingRows:
+    rows = DecidingRows()
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except SyntaxError:  # A notebook's cell with magics.

@@ -13,12 +13,12 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torchlint.runtime.patching import StandIn, Wrapper, replace_everywhere
+from torchlint.runtime.patching import Replacement, StandIn, replace_everywhere
 from torchlint.runtime.shield.overlay import Overlay, disk
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
-Locate = Callable[[str, bool], str]
+Redirect = Callable[[str, bool], str]
 """From a path, and whether to follow a last link, to where the call must go."""
 
 
@@ -48,7 +48,7 @@ class FileFunctions:
                 return existing(path, follow)
             return overlay.writable(path, follow=follow)
 
-        by_name: dict[str, Wrapper] = {
+        by_name: dict[str, Replacement] = {
             **dict.fromkeys(("stat", "access", "statvfs", "pathconf", "getxattr", "listxattr"), self._at(existing)),
             **dict.fromkeys(("lstat", "readlink"), self._at(existing, follow=False)),
             **dict.fromkeys(("chmod", "chown", "utime", "truncate", "chflags"), self._at(changed)),
@@ -98,7 +98,7 @@ class FileFunctions:
             raise OSError(errno.EBADF, "torchlint does not know which folder this descriptor is", text)
         return text if folder is None else os.path.join(self._opened.get(folder, ""), text)
 
-    def _at(self, locate: Locate, *, follow: bool = True) -> Wrapper:
+    def _at(self, locate: Redirect, *, follow: bool = True) -> Replacement:
         def call(original: Any, path: Any, *args: Any, dir_fd: int | None = None, **kwargs: Any) -> Any:
             if isinstance(path, int):
                 return original(path, *args, **kwargs)

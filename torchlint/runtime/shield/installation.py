@@ -15,9 +15,9 @@ from torchlint.runtime.launch import Launch, is_users_file
 from torchlint.runtime.patching import wrap
 from torchlint.runtime.records import RunFolder, append_record, first_record
 from torchlint.runtime.shield import landlock, trackers
+from torchlint.runtime.shield.audit_hook import AuditHook
 from torchlint.runtime.shield.file_commands import write_programs
 from torchlint.runtime.shield.file_functions import FileFunctions
-from torchlint.runtime.shield.guard import Guard
 from torchlint.runtime.shield.journal import Journal
 from torchlint.runtime.shield.native_files import redirect_native_files
 from torchlint.runtime.shield.overlay import Overlay
@@ -50,7 +50,7 @@ def shield_process(folder: RunFolder, launch: Launch) -> None:
     refuse = functools.partial(_refuse, folder)
     functions.install()
     redirect_native_files(overlay)
-    Guard(overlay, functions, refuse, folder.path).install()
+    AuditHook(overlay, functions, refuse, folder.path).install()
     trackers.switch_off(refuse)
     os.environ["GIT_OPTIONAL_LOCKS"] = "0"  # Or `git status` rewrites the index.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from torchlint.runtime.imports import after_import
 from torchlint.runtime.patching import wrap
-from torchlint.runtime.shield.guard import Refuse
+from torchlint.runtime.shield.audit_hook import Refuse
 from torchlint.tables.side_effects import TRACKERS_OFF, UPLOADS
 
 

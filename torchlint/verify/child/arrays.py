@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torchlint.verify.results import Array
 
 
-class Unreadable(Exception):
+class HiddenValues(Exception):
     """The tensor has values, and they cannot be had."""
 
 
@@ -26,7 +26,7 @@ def read(tensor: torch.Tensor) -> Array | None:
             return _read_dense(tensor.dequantize())
         return _read_dense(tensor) if tensor.layout == torch.strided else _read_sparse(tensor.to_sparse_coo())
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Unreadable from error
+        raise HiddenValues from error
 
 
 def _read_sparse(tensor: torch.Tensor) -> Array:

@@ -21,7 +21,7 @@ from torchlint.verify.child.gradient_replay import GradientReplay
 from torchlint.verify.child.graph_nodes import GraphNodes
 from torchlint.verify.child.plotted import Plotted
 from torchlint.verify.child.probes import Readings, steadied
-from torchlint.verify.child.recorder import Recorder
+from torchlint.verify.child.recorder import ResultRecorder
 from torchlint.verify.child.tracked import print_tracked_numbers
 from torchlint.verify.child.variables import pending_variables
 from torchlint.verify.results import Report, ResultFiles
@@ -44,7 +44,7 @@ class ResultListener(Listener):
         self._files = ResultFiles(session.folder)
         source = self._files if readings_from is None else files_in(readings_from)
         self._readings = Readings(source.readings, is_recording=readings_from is None)
-        self._recorder = Recorder(session, self._files)
+        self._recorder = ResultRecorder(session, self._files)
         self._replay = GradientReplay(
             save_to=self._files.gradients if save_gradients else None,
             load_from=gradients_from and files_in(gradients_from).gradients,

@@ -66,7 +66,7 @@ def _tolerance_for(tensor: torch.Tensor, least: float) -> float:
     return max(least, HALF_TOLERANCES.get(tensor.dtype, 0)) if is_rounded else 0
 
 
-class Recorder:
+class ResultRecorder:
     def __init__(self, session: Session, files: ResultFiles) -> None:
         self.modules = Modules(on_death=self._record_final_state)
         self.tolerance = TOLERANCE
@@ -242,7 +242,7 @@ class Recorder:
     def _read(self, tensor: torch.Tensor, label: str | None) -> Array | None:
         try:
             return arrays.read(tensor)
-        except arrays.Unreadable:
+        except arrays.HiddenValues:
             self.unreadable = self.unreadable or label
             return None
 

@@ -141,11 +141,11 @@ def _flatten(value: Any, label: str, open_containers: set[int]) -> Iterator[Leaf
         yield label, np.asarray(value)
     elif isinstance(value, bytes | bytearray):
         yield label, np.frombuffer(value, "u1")
-    elif not isinstance(value, pickles.Instance | dict | list | tuple | set | frozenset):
+    elif not isinstance(value, pickles.PickledObject | dict | list | tuple | set | frozenset):
         yield label, getattr(value, "name", None) or str(value)
     elif id(value) not in open_containers:
         open_containers.add(id(value))
-        if isinstance(value, pickles.Instance):
+        if isinstance(value, pickles.PickledObject):
             yield label, value.name
         for key, item in _items(value):
             yield from _flatten(item, f"{label}[{key!r}]", open_containers)
@@ -153,7 +153,7 @@ def _flatten(value: Any, label: str, open_containers: set[int]) -> Iterator[Leaf
 
 
 def _items(container: Any) -> list[tuple[Any, Any]]:
-    container = container.parts if isinstance(container, pickles.Instance) else container
+    container = container.parts if isinstance(container, pickles.PickledObject) else container
     if isinstance(container, dict):
         return sorted(container.items(), key=lambda item: repr(item[0]))
     return list(enumerate(container if isinstance(container, list | tuple) else sorted(container, key=repr)))

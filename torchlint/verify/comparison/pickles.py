@@ -35,13 +35,13 @@ _STORAGE_TYPES = {
 _NUMPY_BUILDERS = frozenset({"_reconstruct", "scalar", "_frombuffer", "dtype", "ndarray"})
 
 
-class Instance:
+class PickledObject:
     """Stands in for an object of any class, and keeps all that it is given."""
 
     name = ""
     parts: dict[Any, Any]
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Instance:
+    def __new__(cls, *args: Any, **kwargs: Any) -> PickledObject:
         instance = super().__new__(cls)
         instance.parts = {**dict(enumerate(args)), **kwargs}
         return instance
@@ -66,7 +66,7 @@ class _Storage:
 
 
 @dataclass
-class Tensor:
+class PickledTensor:
     """In the old format the bytes follow the pickle, so they are looked up late."""
 
     storage: _Storage
@@ -126,18 +126,18 @@ class _Unpickler(pickle.Unpickler):
 
 
 @cache
-def _class_named(name: str) -> type[Instance]:
-    return type(name, (Instance,), {"name": name})
+def _class_named(name: str) -> type[PickledObject]:
+    return type(name, (PickledObject,), {"name": name})
 
 
 _TORCH_BUILDERS: dict[str, Callable[..., Any]] = {
-    "_rebuild_tensor_v2": lambda storage, offset, shape, strides, *_: Tensor(storage, offset, shape, strides),
+    "_rebuild_tensor_v2": lambda storage, offset, shape, strides, *_: PickledTensor(storage, offset, shape, strides),
     "_rebuild_parameter": lambda data, *_: data,
     "_load_from_bytes": lambda data: next(load_all(io.BytesIO(data), np.frombuffer(data, "u1"))),
 }
 
 
 def plain(value: Any) -> Any:
-    if isinstance(value, Tensor):
+    if isinstance(value, PickledTensor):
         return value.array()
     return value.read() if isinstance(value, _Storage) else value

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, starmap
 
 from torchlint.profile.report.places import where
-from torchlint.runtime.records import Device
+from torchlint.runtime.records import Hardware
 from torchlint.runtime.words import change, counted, printable, size
 from torchlint.source.files import display_name
 from torchlint.verify.figures import Figures
@@ -76,7 +76,7 @@ def summarise(outcomes: Sequence[Outcome]) -> str:
     return f"{counted(len(outcomes), 'script')} on {device_name(outcomes[0].device)}: {counts}"
 
 
-def device_name(device: Device) -> str:
+def device_name(device: Hardware) -> str:
     model = "" if device.kind == "cpu" else f"{device.name}, "
     return f"{device.kind} ({model}torch {device.torch_version})"
 

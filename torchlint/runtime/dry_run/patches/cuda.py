@@ -16,7 +16,7 @@ from torchlint.runtime.dry_run import cuda_kernels
 from torchlint.runtime.dry_run.autocast import Autocast
 from torchlint.runtime.dry_run.look_alikes import with_constructor
 from torchlint.runtime.dry_run.patches import Patches
-from torchlint.runtime.dry_run.storages import Usage
+from torchlint.runtime.dry_run.storages import AllocatorUsage
 from torchlint.tables.cuda import AUTOCAST, COMPUTE_CAPABILITY, CUDA_VERSION, KERNELS, NATIVE_KERNELS_OFF
 
 _Generator = torch.Generator
@@ -80,7 +80,7 @@ class _CudaGenerator(_Generator):
 class _Card:
     """The answers that depend on the run."""
 
-    def __init__(self, usage: Usage, capacity_bytes: int) -> None:
+    def __init__(self, usage: AllocatorUsage, capacity_bytes: int) -> None:
         self._usage, self._capacity_bytes = usage, capacity_bytes
         self.index = 0
 
@@ -99,7 +99,7 @@ class _Card:
         return max(self._capacity_bytes - self._usage.live, 0), self._capacity_bytes
 
 
-def patch_cuda(patches: Patches, usage: Usage, capacity_bytes: int, device_count: int) -> None:
+def patch_cuda(patches: Patches, usage: AllocatorUsage, capacity_bytes: int, device_count: int) -> None:
     card, stream = _Card(usage, capacity_bytes), _Stream()
     major, minor = COMPUTE_CAPABILITY
     properties = SimpleNamespace(

@@ -14,7 +14,7 @@ from torchlint.runtime.dry_run.numbers import marker
 from torchlint.runtime.dry_run.operators import LARGEST_COMPUTED_FLOATS
 from torchlint.runtime.dry_run.pages import is_readable, reserve
 from torchlint.runtime.dry_run.patches import Patches
-from torchlint.runtime.dry_run.storages import FLOAT_STAND_IN, Ledger, contents, contents_of, storage_of
+from torchlint.runtime.dry_run.storages import FLOAT_STAND_IN, SimulatedMemory, contents, contents_of, storage_of
 
 
 def patch_reads(patches: Patches, decisions: Decisions) -> None:
@@ -60,7 +60,7 @@ def patch_reads(patches: Patches, decisions: Decisions) -> None:
     patches.wrap(Tensor, "__repr__", as_text)
 
 
-def patch_storages(patches: Patches, ledger: Ledger) -> None:
+def patch_storages(patches: Patches, ledger: SimulatedMemory) -> None:
     def resize(original: Callable[..., Any], storage: torch.UntypedStorage, nbytes: int) -> torch.UntypedStorage:
         """FSDP frees and restores its gathered weights this way."""
         note = contents_of(storage)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Numbers = NDArray[np.int64]
+Int64Array = NDArray[np.int64]
 MOMENT = np.dtype([(name, np.int64) for name in ("time", "level", "site", "step")])
 LIFE = np.dtype([(name, np.int64) for name in ("site", "role", "born", "idle", "died", "size")])
 """Alive from `born` and past its last use from `idle`, both up to but not including `died`."""
@@ -23,7 +23,7 @@ _HIGHEST_SITES = 600
 _MOMENTS_BETWEEN_THINNINGS = 30_000
 
 
-class Timeline:
+class AllocationLog:
     """Rows lie in flat arrays, which unlike tuples do not hasten the script's garbage collections."""
 
     def __init__(self) -> None:
@@ -56,10 +56,10 @@ class Timeline:
 class Replay:
     """The bytes of any set of lives at each moment of the run."""
 
-    def __init__(self, timeline: Timeline, unfinished: Iterable[tuple[int, ...]]) -> None:
-        self.moments = np.frombuffer(timeline.moments, MOMENT).copy()
-        self.lives = np.concatenate([np.frombuffer(timeline.lives, LIFE), np.array(list(unfinished), LIFE)])
-        self.levels: Numbers = self.moments["level"]
+    def __init__(self, log: AllocationLog, unfinished: Iterable[tuple[int, ...]]) -> None:
+        self.moments = np.frombuffer(log.moments, MOMENT).copy()
+        self.lives = np.concatenate([np.frombuffer(log.lives, LIFE), np.array(list(unfinished), LIFE)])
+        self.levels: Int64Array = self.moments["level"]
         self.peak = int(self.levels.argmax())
         self.peak_bytes = int(self.levels[self.peak])
 
@@ -70,21 +70,21 @@ class Replay:
         time = self.moments["time"][moment]
         return np.extract((self.lives["born"] <= time) & (time < self.lives["died"]), self.lives)
 
-    def bytes_of(self, lives: NDArray[Any], since: str = "born") -> Numbers:
+    def bytes_of(self, lives: NDArray[Any], since: str = "born") -> Int64Array:
         times = self.moments["time"]
         changes = np.zeros(len(times) + 1, np.int64)
         np.add.at(changes, np.searchsorted(times, np.minimum(lives[since], lives["died"])), lives["size"])
         np.subtract.at(changes, np.searchsorted(times, lives["died"]), lives["size"])
         return np.cumsum(changes[:-1])
 
-    def peak_without(self, freed: Numbers) -> int:
+    def peak_without(self, freed: Int64Array) -> int:
         return int((self.levels - freed).max())
 
 
-def highest_of_stretches(moments: NDArray[Any]) -> Numbers:
+def highest_of_stretches(moments: NDArray[Any]) -> Int64Array:
     return _highest_of_each(moments["time"] * STRETCHES // (moments["time"][-1] + 1), moments["level"])
 
 
-def _highest_of_each(groups: Numbers, levels: Numbers) -> Numbers:
+def _highest_of_each(groups: Int64Array, levels: Int64Array) -> Int64Array:
     order = np.lexsort((-levels, groups))
     return np.extract(np.diff(groups[order], prepend=-1) != 0, order)

@@ -33,7 +33,7 @@ _EVENTS = frozenset(
 _PLUMBING = ("subprocess.", "os.", "torchlint.")
 
 
-class Guard:
+class AuditHook:
     def __init__(self, overlay: Overlay, functions: FileFunctions, refuse: Refuse, run_folder: Path) -> None:
         self._run_folder = os.path.join(run_folder, "")
         self._overlay = overlay

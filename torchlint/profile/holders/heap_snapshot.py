@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from torchlint.profile.holders.frames import variables
-from torchlint.profile.holders.paths import Path, Step, Via, item_text
+from torchlint.profile.holders.paths import Access, AccessPath, Via, item_text
 from torchlint.profile.holders.references import ITEMS, Reference, References, namespace, references_for
 from torchlint.profile.recording.stacks import OWN_FILES, Stacks
 
@@ -28,7 +28,7 @@ _LIBRARY_FRAME = 1_000
 _LATE_ITEM = 2_000
 _EARLY_ITEMS = 2_000
 
-Link = tuple[Any, Via, object]
+Referrer = tuple[Any, Via, object]
 """The link before it, and a reference without its target. The first link has its function's name there."""
 
 
@@ -40,7 +40,7 @@ class Root(NamedTuple):
 
 class Sighting(NamedTuple):
     tensor: torch.Tensor
-    link: Link
+    link: Referrer
     rank: tuple[int, int]
     """Lower for the name that a user would look to first."""
     array_bytes: int | None
@@ -48,19 +48,19 @@ class Sighting(NamedTuple):
 
 
 @dataclass
-class Heap:
+class HeapSnapshot:
     """It refers to all that it has seen, so drop it before the script goes on."""
 
     stacks: Stacks
     optimizers: list[torch.optim.Optimizer] = field(default_factory=list)
     visited: dict[int, object] = field(default_factory=dict)
     _references: dict[type, References | None] = field(default_factory=dict)
-    _instances: dict[int, tuple[object, bool, Link]] = field(default_factory=dict)
+    _instances: dict[int, tuple[object, bool, Referrer]] = field(default_factory=dict)
     _users_types: dict[type, bool] = field(default_factory=dict)
 
     def walk(self, roots: Iterable[Root]) -> Iterator[Sighting]:
         """Every reference to a tensor from an object that no earlier walk has entered."""
-        queue: list[tuple[int, int, int, int, Link, object, int | None]] = []
+        queue: list[tuple[int, int, int, int, Referrer, object, int | None]] = []
         order = 0
         for cost, scope, (via, name, value) in roots:
             order += 1
@@ -94,7 +94,7 @@ class Heap:
                 entry = (cost + further, order, root_cost, depth + 1, (link, via, name), target, array_bytes)
                 heapq.heappush(queue, entry)
 
-    def _without_repeats(self, kind: object, link: Link, depth: int) -> tuple[Link, int]:
+    def _without_repeats(self, kind: object, link: Referrer, depth: int) -> tuple[Referrer, int]:
         """All the nodes of a linked list, a tree or a chain of wrappers get the path of its second."""
         above, steps = link[0], 1
         while type(above) is tuple and self._instances.get(id(above), (None,))[0] is not kind:
@@ -124,7 +124,7 @@ class Heap:
         return self._users_types[kind]
 
 
-def _is_roundabout(link: Link) -> bool:
+def _is_roundabout(link: Referrer) -> bool:
     """Whether an object's class says more than the way to it: `self`, or a way through a library's private names."""
     before, via, name = link
     if type(before) is not tuple:
@@ -164,16 +164,16 @@ def roots_of(stacks: Stacks, threads: Iterable[list[FrameType]]) -> Iterator[Roo
                         yield Root(_LIBRARY_FRAME + depth, scope, (Via.LIBRARY, name, value))
 
 
-def path_of(link: Link) -> Path:
+def path_of(link: Referrer) -> AccessPath:
     steps = []
     before, via, name = link
     while type(before) is tuple:
         if via in ITEMS or type(name) is int:
-            steps.append(Step(item_text(name), via))
+            steps.append(Access(item_text(name), via))
         elif type(name) is list:  # The key of a ModuleDict.
-            steps.append(Step(item_text(name[0]), via))
+            steps.append(Access(item_text(name[0]), via))
         else:
-            steps.append(Step(f".{name}" if name else "", via))
+            steps.append(Access(f".{name}" if name else "", via))
         before, via, name = before
-    steps.append(Step(str(name), via, before))
+    steps.append(Access(str(name), via, before))
     return tuple(reversed(steps))
