@@ -42,6 +42,7 @@ PARSED = [
     "match a:\n    case [b]: pass",
     "f'{{{a}}}', f'{ {1: 2}[a] }'",
     "f'{a=}'",
+    "\N{MICRO SIGN} = 1",
     "f'''{a}\n{b[1]}'''",
     "if a: \\\n    b",
 ]

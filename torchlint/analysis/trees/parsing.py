@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import re
+import unicodedata
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -85,6 +86,8 @@ class Tree:
         self.functions = builder.functions
         """Python's own tree for each function and lambda that was built from it."""
         with contextlib.suppress(RareSyntax):
+            if not unicodedata.is_normalized("NFKC", text):  # Python's tree spells such names another way.
+                raise RareSyntax
             if written:
                 self.module = builder.module([written.node], is_indented=text.startswith(_HEADING))
                 return
