@@ -180,6 +180,21 @@ def test_what_cannot_be_shown_is_left_to_the_user(case):
     assert_declined(case[0], "TL302", case[1])
 
 
+@pytest.mark.parametrize(
+    ("seed", "switch", "result"),
+    [
+        ("nn.Linear(3, 3)(torch.ones(1, 3)) * 2", "no_grad", "torch.tensor(rows.requires_grad)"),
+        ("torch.ones(1, 3, requires_grad=True)", "enable_grad", "torch.tensor(rows.is_leaf)"),
+        ("torch.ones(1, 3, requires_grad=True)", "enable_grad", "(rows.sum().backward(), rows.grad)[1]"),
+        ("torch.randn(3, 8).t()", "enable_grad", "torch.randn_like(rows)"),
+    ],
+)
+def test_a_loop_that_never_runs_leaves_the_seed_itself(seed, switch, result):
+    loop = f"    with torch.{switch}():\n        for n in range(count):\n            {GROW}\n"
+    source = program(f"def build(count):\n    rows = {seed}\n{loop}    return {result}\n", "result = build(0)\n")
+    assert_same_after_fix(source, "TL302", "if rows[1:] else rows[0]")
+
+
 def test_gradients_flow_through_the_pieces():
     text = program("""
         cell = nn.RNNCell(3, 3)

@@ -183,6 +183,8 @@ MODULE_INTERNALS = _set("""
     _replicate_for_data_parallel _save_to_state_dict _slow_forward _wrapped_call_impl get_extra_state set_extra_state
     named_parameters named_buffers named_modules named_children children parameters
 """)
+# With the chores, the only methods of `nn.Module` whose overrides are followed wherever torch calls them.
+OVERRIDABLE = _set("__call__ __init__ apply state_dict")
 # What the forward passes of torch's layers get from their own module.
 READ_BY_LAYERS = _set("""
     weight bias running_mean running_var __iter__ __getattr__ add_module all_weights append check_forward_args
@@ -212,6 +214,8 @@ NEEDING_GRAD = _set("backward grad is_grad_enabled is_inference_mode_enabled ret
 REFLECTION = _set("__closure__ __globals__ f_globals f_locals")
 # Methods of loggers that run the model that they are given.
 RUNS_MODELS = _set("add_graph log_graph")
+# What a `DataLoader` gives back as it was given, or is a setting. Any other attribute may lead to its parts.
+LOADER_ATTRIBUTES = _set("batch_size dataset drop_last num_workers pin_memory sampler")
 # What a package calls on an object that it takes for a file.
 STREAM_METHODS = ("write", "flush", "read", "readline")
 _OPERATORS = _set("add sub mul matmul truediv mod floordiv pow lshift rshift or xor and")
@@ -220,6 +224,7 @@ IMPLICIT_METHODS = _set("""
     __abs__ __bool__ __contains__ __eq__ __float__ __format__ __ge__ __gt__ __hash__ __int__ __le__ __len__ __lt__
     __ne__ __neg__ __repr__ __str__ __del__ extra_repr
 """)
+COMPARISONS = _set("__eq__ __ge__ __gt__ __le__ __lt__ __ne__")
 # A class with any other special member is out of sight.
 PLAIN_SPECIAL_MEMBERS = (
     IMPLICIT_METHODS

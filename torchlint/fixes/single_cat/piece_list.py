@@ -20,6 +20,9 @@ from torchlint.source.edits import Edit
 from torchlint.tables import torch_api
 
 _EMPTY = re.compile(r"\[\]|\w+\.(?:\w*Tensor\(\)|(?:\w*[tT]ensor\(\[\]|(?:empty|zeros)\(\(?0\b).*)(?:\.\w+\(.*\))?")
+_PLAIN_FACTORIES = {name for name in torch_api.FACTORIES if not name.endswith(("_like", "_numpy"))}
+_PLAIN_OPTIONS = frozenset({"device", "dtype", "fill_value", "non_blocking", "size"})
+_CONVERSIONS = frozenset({"bool", "cpu", "cuda", "double", "float", "half", "int", "long", "to", "type", "type_as"})
 
 
 @dataclass
@@ -339,6 +342,17 @@ class PieceList:
             require(not self.sharing.is_changed(seed), "the loop changes the first piece in place")
         return f"[] if {self.name} is None else [{self.name}]" if may_be_none and not is_own else f"[{self.name}]"
 
+    def _is_like_its_copy(self, seed: cst.BaseExpression | None) -> bool:
+        """Only a factory's tensor is sure to be contiguous and have no graph, for a loop that never runs."""
+        if type(seed) is not cst.Call or any(each.star == "**" for each in seed.args):
+            return False
+        if not _PLAIN_OPTIONS.issuperset(each.keyword.value for each in seed.args if each.keyword):
+            return False
+        name, operands = evaluation.operation(self.frame, seed)
+        if name in _CONVERSIONS and operands:
+            return self._is_like_its_copy(operands[0])
+        return _is_empty(seed) if name in torch_api.LEGACY_FACTORIES else name in _PLAIN_FACTORIES
+
     def _is_unbound(self) -> bool:
         """Whether only this loop, which runs once, gives the variable a value."""
         procedure = self.subject.procedure
@@ -363,8 +377,9 @@ class PieceList:
         keywords = [f"{each.keyword.value}=" if each.keyword else "" for each in _options(call)]
         arguments = ", ".join([self.parts, *(key + text for key, text in zip(keywords, options, strict=True))])
         joined = f"{self.composer.source(call.func)}({arguments})"
-        if evaluation.operation(self.frame, call)[0].endswith("stack"):  # These add a dimension even to a lone piece.
-            joined += f" if len({self.parts}) > 1 else {self.parts}[0]"
+        adds_dimension = evaluation.operation(self.frame, call)[0].endswith("stack")  # Even to a lone piece.
+        if adds_dimension or (self.first_gap() is None and not self._is_like_its_copy(self.seed)):
+            joined += f" if {self.parts}[1:] else {self.parts}[0]"  # A variable may hide `len`.
         if start == f"[{self.name}]":
             return [f"{self.name} = {joined}"]
         if self.parts == self.name and self.seed is not None and syntax.is_literal(self.seed):

@@ -51,6 +51,6 @@ def of_result(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> N
     first -= only(first, Collection)
     if name == "detach" or name.endswith("_like") or name.startswith("new_"):
         return common(first)
-    if name == "tensor" and not first:
+    if name == "tensor" and arguments.positional and not first:
         return Numbers.FLOATING
     return promoted(first) if kind in effects.KEEP_FLOATING else None

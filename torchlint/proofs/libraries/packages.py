@@ -110,7 +110,7 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
         options = arguments.without_first().everything if arguments.positional else NOTHING
         if options != only(options, Scalar):
             return unknown.run(visit, given)
-        by_keyword = frozenset(each for each in given if not isinstance(each, (Scalar, Collection)))
+        by_keyword = frozenset(each for each in given if not isinstance(each, Scalar))
         return arguments.get(0) or by_keyword | visit.heap.make(Wrapper, "transparent", None).alone
     if name.startswith(effects.UPDATING_PREFIXES):
         updated = arguments.get(0) or given
@@ -378,7 +378,7 @@ def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Va
     if not data.maker.startswith(effects.MAY_KEEP_GRAPHS) and (graph := tensors.graph_of(visit, given)) >= DROPPED:
         unknown.escape(visit, graph)
     if not data.maker.startswith(("torch", "array", "types.")):
-        visit.obligation.on_identity(visit, given)
+        visit.identify(given)
     (_put if name in containers.METHODS else _keep)(visit, data, given)
     result |= use(visit, data)
     return result | tensors.derive(visit, result) if tensors.graph_of(visit, result) else result

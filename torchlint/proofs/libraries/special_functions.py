@@ -26,6 +26,7 @@ from torchlint.proofs.state.objects import (
     SCALAR,
     Arguments,
     Class,
+    Collection,
     Imported,
     Instance,
     Iterator,
@@ -178,7 +179,7 @@ def _vars(visit: Visit, arguments: Arguments) -> Value:
 
 
 def _identity(visit: Visit, arguments: Arguments) -> Value:
-    visit.obligation.on_identity(visit, arguments.everything)
+    visit.identify(arguments.everything)
     return SCALAR
 
 
@@ -248,7 +249,8 @@ def _parallel(is_distributed: bool, visit: Visit, arguments: Arguments) -> Value
 
 def _differentiate(visit: Visit, arguments: Arguments) -> Value:
     tensors.differentiate(visit, arguments.everything)
-    return visit.collection("tuple", tensors.requiring_grad(visit) | NONE).alone
+    given = tensors.opened(visit, arguments.get(2, "grad_outputs"))  # They may come back as they are.
+    return visit.collection("tuple", tensors.requiring_grad(visit) | NONE | (given - only(given, Collection))).alone
 
 
 def _read_grad_mode(visit: Visit, arguments: Arguments) -> Value:

@@ -367,7 +367,9 @@ def call_function(visit: Visit, name: str, arguments: Arguments) -> Value:
 def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Value:
     given = drawn(visit, arguments.everything)
     first = drawn(visit, arguments.get(0, "input")) or given
-    if arguments.keywords and any(may_be_true(arguments.keywords.get(each, NOTHING)) for each in _OPAQUE_OPTIONS):
+    opaque = arguments.get(4) if name == "normalize" else NOTHING  # The only function that takes `out` by position.
+    opaque = opaque.union(*map(arguments.named, _OPAQUE_OPTIONS))
+    if opaque and opaque != only(opaque, Scalar):
         return unknown.run(visit, given)
     if name not in torch_api.METADATA or name in ("allclose", "equal"):
         visit.obligation.recorded(visit, graph_of(visit, given))  # Even where there is no gradient, torch looks.
@@ -411,4 +413,5 @@ def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Val
     dimension = arguments.get(1, "dim") | arguments.named("axis")
     if kind is Returns.WITH_INDICES or (dimension and all(isinstance(each, Scalar) for each in dimension)):
         return pair
-    return result if all(isinstance(each, Tensor) for each in dimension) else result | pair
+    is_pairwise = name in ("max", "min") and len(arguments.positional) > 1 and dimension == only(dimension, Tensor)
+    return result if is_pairwise or not dimension else result | pair

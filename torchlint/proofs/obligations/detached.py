@@ -9,7 +9,19 @@ from torchlint.proofs.libraries import tensors
 from torchlint.proofs.obligations.base import Obligation
 from torchlint.proofs.python import classes
 from torchlint.proofs.state.heap import is_marked
-from torchlint.proofs.state.objects import DROPPED, NONE, UNKNOWN, CommandLine, Instance, Key, Scalar, Tensor, Value
+from torchlint.proofs.state.objects import (
+    DROPPED,
+    NONE,
+    UNKNOWN,
+    UNPICKLED,
+    CommandLine,
+    Data,
+    Instance,
+    Key,
+    Scalar,
+    Tensor,
+    Value,
+)
 from torchlint.proofs.state.visit import Unproved, Visit, WholeProgram
 
 
@@ -27,6 +39,7 @@ class DetachedObligation(Obligation):
         self._compared: set[object] = set()
         self._written: set[Tensor] = set()
         self._is_spent = True
+        self._runs_unknown = False
         self._exported: str | None = None
 
     def tensor_site(self, visit: Visit, graph: Value) -> Hashable:
@@ -62,6 +75,9 @@ class DetachedObligation(Obligation):
         if not self._is_spent:
             raise Unproved(gap)
 
+    def on_unknown(self, visit: Visit) -> None:
+        self._runs_unknown = True
+
     def on_identity(self, visit: Visit, value: Value) -> None:
         value = tensors.opened(visit, value)
         records = [
@@ -91,14 +107,15 @@ class DetachedObligation(Obligation):
             if (
                 source.fields.has_escaped
                 or is_marked(source, Key.RESHAPED)
-                or (source in self._written and _may_be_sparse(program))
+                or (source in self._written and self._may_be_sparse(program, source))
                 or (self._exported and source in self._compared)
             ):
                 raise Unproved(gap)
         if any(isinstance(twin, Tensor) and is_marked(twin, Key.RESHAPED) for twin in self._twins):
             raise Unproved("the stored tensor is changed afterwards, and the original would not follow")
 
-
-def _may_be_sparse(program: WholeProgram) -> bool:
-    """A change in place gives a sparse tensor new memory."""
-    return any("sparse" in (program.project.text(path) or "") for path, scope in program.modules.items() if scope.node)
+    def _may_be_sparse(self, program: WholeProgram, source: Tensor) -> bool:
+        """A change in place gives a sparse tensor new memory. One may come from outside, though not as a loss."""
+        texts = (program.project.text(path) or "" for path, scope in program.modules.items() if scope.node)
+        loads = any(isinstance(each, Data) and each.maker == UNPICKLED for each in program.heap.objects.values())
+        return ((loads or self._runs_unknown) and not source.saves) or any("sparse" in text for text in texts)

@@ -31,7 +31,7 @@ from torchlint.proofs.state.objects import (
     Wrapper,
     only,
 )
-from torchlint.proofs.state.visit import AUTOCAST, SWITCHED, Visit
+from torchlint.proofs.state.visit import AUTOCAST, SWITCHED, Visit, private_name
 from torchlint.tables import effects
 
 _LABELS = frozenset({"__name__", "__qualname__", "__doc__", "__module__", "__file__", "__version__"})
@@ -58,7 +58,8 @@ def find(visit: Visit, holders: Value, name: str, *, is_called: bool = False) ->
     if name[0:1] == "_":
         if name in _LABELS:
             return SCALAR
-        name = _unmangled(name)
+        if private := private_name(name):
+            return find(visit, holders, private, is_called=is_called)
     if len(holders) == 1:
         (holder,) = holders
         if type(holder) is Instance:
@@ -73,11 +74,6 @@ def find(visit: Visit, holders: Value, name: str, *, is_called: bool = False) ->
     for cls, instances in classes.by_class(holders).items():
         found |= _of_instances(visit, cls, instances, name, is_called)
     return found
-
-
-def _unmangled(name: str) -> str:
-    """`_Net__cache` is the `__cache` of class `Net`."""
-    return name[name.index("__") :] if name[:1] == "_" and name[1:2].isupper() and "__" in name else name
 
 
 def find_any(visit: Visit, holders: Value) -> Value:
@@ -104,10 +100,10 @@ def find_any(visit: Visit, holders: Value) -> Value:
 
 def _of_object(visit: Visit, holder: Object, name: str, is_called: bool) -> Value:
     if isinstance(holder, Imported):
-        return packages.named(visit, f"{holder.name}.{name}")
+        return packages.named(visit, f"{holder.name}.{name}") | visit.read(holder, name)
     if isinstance(holder, Scalar):
         text.forbid(visit, NOTHING if is_called else holder.alone)
-        return visit.heap.make(BuiltinMethod, name, holder).alone if is_called else SCALAR
+        return visit.heap.make(BuiltinMethod, name, holder).alone if is_called or hasattr(str, name) else SCALAR
     if isinstance(holder, Data):
         return packages.attribute(visit, holder, name, is_called)
     if isinstance(holder, CommandLine):
@@ -146,7 +142,8 @@ def _of_object(visit: Visit, holder: Object, name: str, is_called: bool) -> Valu
 def _of_iterator(visit: Visit, holder: Iterator, name: str) -> Value:
     if name in ("__next__", "next"):
         return visit.heap.make(BuiltinMethod, name, holder).alone
-    if name.startswith("_") or name in ("iterable", "collate_fn"):
+    is_loader = holder.kind == "loader"
+    if name not in effects.LOADER_ATTRIBUTES if is_loader else name.startswith("_") or name == "iterable":
         return unknown.run(visit, holder.alone)
     return visit.load(holder, name) | visit.heap.make(Data, "tqdm", None, False).alone
 
@@ -213,7 +210,7 @@ def bind(visit: Visit, members: Value, cls: Class, instances: Value) -> Value:
 
 def store(visit: Visit, holders: Value, name: str | None, value: Value) -> None:
     """`name` is None where it is computed."""
-    name = name and _unmangled(name)
+    name = private_name(name) or name
     for holder in holders:
         if isinstance(holder, Tensor):
             tensors.set_attribute(visit, holder, name, value)
@@ -225,6 +222,7 @@ def store(visit: Visit, holders: Value, name: str | None, value: Value) -> None:
             modules.extend_package(visit, f"{holder.name}.", value)
             unknown.escape(visit, value)
             classes.install(visit, value)
+            visit.write(holder, name, value - only(value, Scalar))
             replaced = visit.heap.make(Imported, f"{holder.name}.{name}")
             visit.write(replaced, Key.INNER, only(value, *ROUTINES))
         elif (

@@ -6,7 +6,7 @@ import ast
 from functools import partial
 
 from torchlint.project.nodes import spelling
-from torchlint.proofs.libraries import packages
+from torchlint.proofs.libraries import modules, packages, tensors
 from torchlint.proofs.python import attributes, calls, expressions, functions, names, statements, unknown
 from torchlint.proofs.state.objects import (
     GRAPH_TEXT,
@@ -32,6 +32,8 @@ DATACLASS = "dataclass", None
 """A class's cell that is not empty if it is one."""
 FACTORIES = "factories", None
 """A dataclass's cell for the project's code that makes the defaults of its fields."""
+_PLAIN = (ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign, ast.Expr, ast.Pass)
+"""The statements of a class whose members are sure to be there."""
 _AT_ANY_TIME = IMPLICIT | CALLED_BACK | SWITCHED | AUTOCAST
 
 
@@ -57,9 +59,11 @@ def define(visit: Visit, node: ast.ClassDef) -> None:
     overrides_internals = any(name.startswith("_") and not name.endswith("__") for name in defined)
     overrides_internals |= not effects.READ_BY_LAYERS.isdisjoint(defined)
     is_followed = all(_is_followed(base, overrides_internals) for base in bases)
-    if not is_followed or any(map(intercepts, defined)):
+    if not is_followed or any(map(intercepts, defined)) or not all(isinstance(each, _PLAIN) for each in node.body):
         bases |= UNKNOWN
     visit.write(cls, Key.BASES, bases)
+    if (defined.keys() & modules.METHODS) - effects.MODULE_CHORES - effects.OVERRIDABLE and torch_bases(visit, cls):
+        visit.write(cls, Key.BASES, UNKNOWN)
     if is_opaque(visit, cls):
         unknown.escape(visit, cls.alone)
     if any(isinstance(base, Imported) and base.name.startswith("logging.") for base in bases):
@@ -201,5 +205,7 @@ def _call_implicit(instance: Instance, visit: Visit) -> None:
     visit.node, visit.mode = instance.cls.node, _AT_ANY_TIME
     for name in member_names(visit, instance.cls):
         if name in effects.IMPLICIT_METHODS:
-            result = calls.call_method(visit, instance.alone, name, Arguments.any_of(instance.alone | SCALAR))
+            compared = visit.read(visit.program.compared, Key.KEYS) if name in effects.COMPARISONS else NOTHING
+            operands = Arguments.any_of(instance.alone | SCALAR | tensors.opened(visit, compared))
+            result = calls.call_method(visit, instance.alone, name, operands)
             visit.heap.add(instance, Key.ALL, result & GRAPH_TEXT)  # It is in the instance's own text.

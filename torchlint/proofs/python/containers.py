@@ -13,6 +13,7 @@ from torchlint.proofs.state.objects import (
     ROUTINES,
     SCALAR,
     SLICE,
+    UNPICKLED,
     Arguments,
     BuiltinMethod,
     Class,
@@ -58,6 +59,10 @@ def make_slice(visit: Visit, bounds: Value) -> Value:
     return SLICE | made.alone
 
 
+def _may_be_slice(index: Value) -> bool:
+    return any(type(each) is Unknown or (type(each) is Data and each.maker == UNPICKLED) for each in index)
+
+
 def load_item(visit: Visit, holders: Value, index: Selector) -> Value:
     if index.value >= SLICE and not index.is_slice:  # It came in a variable.
         sliced = load_item(visit, holders, index._replace(is_slice=True))
@@ -82,16 +87,18 @@ def _load_item(visit: Visit, holder: Object, index: Selector) -> Value:
         if index.is_slice:
             return visit.collection("list", visit.load(holder), "slice").alone
         if holder.kind == "dict":
-            visit.obligation.on_identity(visit, index.value)
+            visit.identify(index.value)
         if holder.kind == "dict" and visit.read(holder, Key.INNER):  # The factory of a `defaultdict`.
             visit.store(holder, None, calls.call(visit, visit.read(holder, Key.INNER), Arguments()))
             visit.write(holder, Key.KEYS, index.value)
-        return NOTHING.union(*(visit.load(holder, key) for key in _keys(holder, index)))
+        found = NOTHING.union(*(visit.load(holder, key) for key in _keys(holder, index)))
+        return found | holder.alone if holder.kind != "dict" and _may_be_slice(index.value) else found
     if isinstance(holder, Data):
-        visit.obligation.on_identity(visit, index.value)
+        visit.identify(index.value)
         return packages.use(visit, holder)
     if isinstance(holder, Layer):
-        return modules.item(visit, holder, index)
+        is_sliced = modules.class_name(holder) == "Sequential" and _may_be_slice(index.value)
+        return modules.item(visit, holder, index) | (holder.alone if is_sliced else NOTHING)
     if isinstance(holder, Scalar):
         text.forbid(visit, holder.alone)
         return NOTHING if holder.alone == NONE else SCALAR
@@ -112,11 +119,12 @@ def store_item(visit: Visit, holders: Value, index: Selector, value: Value) -> N
     text.forbid(visit, index.value | value)
     for holder in holders:
         if isinstance(holder, Collection):
-            stored = iteration.items(visit, value) if index.value >= SLICE else NOTHING
+            is_spread = index.value >= SLICE or (holder.kind != "dict" and _may_be_slice(index.value))
+            stored = iteration.items(visit, value) if is_spread else NOTHING
             for key in _keys(holder, index):
                 visit.store(holder, key, stored if index.is_slice else stored | value)
             if holder.kind == "dict":
-                visit.obligation.on_identity(visit, index.value)
+                visit.identify(index.value)
                 visit.write(holder, Key.KEYS, index.value)
         elif isinstance(holder, Tensor):
             tensors.read_index(visit, index.value)
@@ -152,7 +160,7 @@ def update(visit: Visit, holder: Collection, sources: Value) -> None:
         keys, values = iteration.unpack(visit, drawn, 2)
         if not isinstance(source, Collection) or source.kind == "record":
             keys, values = keys | drawn, values | values_of(visit, source)
-        visit.obligation.on_identity(visit, keys)
+        visit.identify(keys)
         visit.write(holder, Key.KEYS, keys)
         visit.store(holder, None, values)
 
@@ -161,7 +169,7 @@ def fill(visit: Visit, holder: Collection, arguments: Arguments) -> None:
     """As a constructor does."""
     if holder.kind != "dict":
         drawn = iteration.items(visit, arguments.get(0, "iterable"))
-        visit.obligation.on_identity(visit, drawn if holder.kind == "set" else NOTHING)
+        visit.identify(drawn if holder.kind == "set" else NOTHING)
         visit.store(holder, None, drawn)
         return
     update(visit, holder, arguments.get(0) - arguments.more_keywords)
@@ -188,7 +196,7 @@ def call_method(visit: Visit, holder: Collection, name: str, arguments: Argument
     given = arguments.everything
     held = NOTHING if name in _ADDING or name in _EXTENDING else visit.load(holder)
     if name in _ADDING:
-        visit.obligation.on_identity(visit, given if holder.kind == "set" else NOTHING)
+        visit.identify(given if holder.kind == "set" else NOTHING)
         visit.store(holder, None, arguments.get(1) if name == "insert" else given)
     elif name in _EXTENDING:
         fill(visit, holder, arguments if holder.kind == "dict" else Arguments.of(given))
@@ -202,7 +210,7 @@ def call_method(visit: Visit, holder: Collection, name: str, arguments: Argument
         drawn = keys if name == "keys" else held if name == "values" else visit.tuple_of(keys, held, part="item").alone
         return drawn if name == "popitem" else visit.collection("list", drawn, name).alone
     elif name in _SEARCHING:
-        operators.search(visit, given | held | iteration.items(visit, only(given, Iterator)))
+        visit.identify(given | held | iteration.items(visit, only(given, Iterator)))
         return SCALAR
     elif name in _ORDERING:
         operators.order(visit, held if name == "sort" else NOTHING, arguments.named("key"))
@@ -217,6 +225,6 @@ def call_method(visit: Visit, holder: Collection, name: str, arguments: Argument
     elif holder.kind == "set":
         fill(visit, holder, Arguments.of(given))
         return holder.alone | SCALAR
-    elif name.startswith("__") or holder.kind == "dict":
+    else:
         return unknown.run(visit, holder.alone | given)
     return NONE

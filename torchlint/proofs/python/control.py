@@ -23,7 +23,7 @@ from torchlint.proofs.state.objects import (
     Value,
     Wrapper,
 )
-from torchlint.proofs.state.visit import AUTOCAST, SWITCHED, Bindings, Jumps, Visit
+from torchlint.proofs.state.visit import AUTOCAST, CALLED_BACK, IMPLICIT, SWITCHED, Bindings, Jumps, Visit
 
 
 def decide(visit: Visit, test: ast.expr) -> bool | None:
@@ -126,6 +126,17 @@ def _interruptible(visit: Visit, run: Callable[[], None]) -> Bindings:
     return visit.handlers.pop()
 
 
+def _cleaning_mode(visit: Visit) -> int:
+    """A generator is closed whenever it is let go of, in the grad mode of that moment."""
+    return visit.mode | IMPLICIT | CALLED_BACK if visit.own and visit.own.is_generator else visit.mode
+
+
+def _clean_up(visit: Visit, body: list[ast.stmt]) -> None:
+    mode, visit.mode = visit.mode, _cleaning_mode(visit)
+    statements.block(visit, body)
+    visit.mode = mode
+
+
 def attempt(visit: Visit, node: ast.Try) -> None:
     def run() -> None:
         interrupted = _interruptible(visit, lambda: statements.block(visit, node.body))
@@ -137,7 +148,9 @@ def attempt(visit: Visit, node: ast.Try) -> None:
                 expressions.evaluate(visit, handler.type)
             if handler.name:
                 names.bind(visit, handler.name, raised(visit).alone | visit.load(raised(visit)))
-            statements.block(visit, handler.body)
+            caught = visit.program.index_of(handler).names
+            is_for_closing = handler.type is None or "GeneratorExit" in caught or "BaseException" in caught
+            (_clean_up if is_for_closing else statements.block)(visit, handler.body)
             endings.append(visit.snapshot())
         visit.resume(*endings)
 
@@ -145,7 +158,7 @@ def attempt(visit: Visit, node: ast.Try) -> None:
         run()
         return
     visit.resume(_interruptible(visit, run))
-    statements.block(visit, node.finalbody)
+    _clean_up(visit, node.finalbody)
     if visit.loops:  # A `break` or `continue` passes through it too.
         visit.loops[-1].breaks.append(visit.snapshot())
         visit.loops[-1].continues.append(visit.snapshot())
@@ -183,7 +196,9 @@ def _enter(visit: Visit, manager: Object) -> Value:
         return unknown.run(visit)
     elif isinstance(manager, Instance):
         error = raised(visit).alone | NONE
+        mode, visit.mode = visit.mode, _cleaning_mode(visit)
         calls.call_method(visit, manager.alone, "__exit__", Arguments.of(SCALAR, error, SCALAR))
+        visit.mode = mode
         return calls.call_method(visit, manager.alone, "__enter__", Arguments())
     elif isinstance(manager, Data):
         return packages.use(visit, manager)

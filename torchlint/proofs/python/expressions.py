@@ -191,7 +191,7 @@ def _sequence(visit: Visit, node: ast.Tuple | ast.List | ast.Set) -> Value:
     visit.node = node
     kind = type(node).__name__.lower()
     if kind == "set":
-        visit.obligation.on_identity(visit, NOTHING.union(*items))
+        visit.identify(NOTHING.union(*items))
     return (visit.tuple_of(*items) if is_fixed else visit.collection(kind, NOTHING.union(*items))).alone
 
 
@@ -239,7 +239,7 @@ def _comprehension(visit: Visit, node: ast.ListComp | ast.SetComp | ast.DictComp
     if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
         visit.gap("assigns as it goes round, which is not followed")
     made = visit.collection({ast.DictComp: "dict", ast.SetComp: "set"}.get(type(node), "list"), items)
-    visit.obligation.on_identity(visit, items if made.kind == "set" else keys)
+    visit.identify(items if made.kind == "set" else keys)
     visit.write(made, Key.KEYS, keys)
     return made.alone
 

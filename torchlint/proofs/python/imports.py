@@ -6,11 +6,15 @@ import ast
 import builtins
 import os
 
+from torchlint.project import nodes
 from torchlint.proofs.libraries import packages
 from torchlint.proofs.python import attributes, names, statements
-from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Imported, Scope, Value
+from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Imported, Object, Scope, Value
 from torchlint.proofs.state.visit import Visit, WholeProgram
 from torchlint.tables import effects
+
+_STARRED = "starred", None
+"""A module's cell for the packages of which it imports everything."""
 
 
 def start_module(program: WholeProgram, path: str) -> Scope | None:
@@ -72,10 +76,34 @@ def import_members(visit: Visit, node: ast.ImportFrom) -> None:
         if alias.name != "*":
             names.bind(visit, alias.asname or alias.name, attributes.load(visit, source, alias.name))
             continue
-        for each in source:  # What a package's star binds stays unresolved, and so unknown.
-            if isinstance(each, Imported) and each.name == "torch":
-                for name in sorted(effects.OPERATIONS.keys() & vars(builtins)):
-                    names.bind(visit, name, packages.named(visit, f"torch.{name}"))
-            elif isinstance(each, Scope):
+        for each in source:
+            if isinstance(each, Scope):
                 for name in visit.named(each):  # `__all__` may leave it out, and then the old value stays.
-                    names.bind(visit, name, names.member(visit, each, name).union(visit.bindings.get(name, ())))
+                    _may_bind(visit, name, names.member(visit, each, name))
+            for package in visit.read(each, _STARRED) if isinstance(each, Scope) else each.alone:
+                _import_all(visit, package)
+
+
+def _import_all(visit: Visit, package: Object) -> None:
+    """Its names are not known. Those that the file never binds stay unresolved, and so unknown."""
+    visit.write(visit.scope, _STARRED, package.alone)
+    hidden = {name for name, value in visit.bindings.items() if not all(map(_is_never_hidden, value))}
+    body = visit.scope.node.body if isinstance(visit.scope.node, ast.Module) else []
+    for statement in nodes.statements(body):  # A fallback may stand in another branch.
+        if isinstance(statement, nodes.DEFINITIONS) and statement not in body:
+            hidden.add(statement.name)
+    if isinstance(package, Imported) and package.name == "torch":
+        hidden |= effects.OPERATIONS.keys() & vars(builtins)
+    for name in sorted(hidden):
+        _may_bind(visit, name, attributes.load(visit, package.alone, name, is_called=True))
+
+
+def _is_never_hidden(held: Object) -> bool:
+    """A module, or what is torch's."""
+    if isinstance(held, Imported):
+        return "." not in held.name or held.name.startswith("torch.")
+    return isinstance(held, Scope)
+
+
+def _may_bind(visit: Visit, name: str, value: Value) -> None:
+    names.bind(visit, name, value.union(visit.bindings.get(name, ())))

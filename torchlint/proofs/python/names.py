@@ -12,6 +12,7 @@ from torchlint.proofs.state.variables import is_sure_to_bind
 from torchlint.proofs.state.visit import Visit
 
 _DEFINITIONS = frozenset({Function, Class, Imported, Scope})
+_BUILTINS = frozenset(vars(builtins))
 _SET_BY_PYTHON = frozenset({"__file__", "__doc__", "__package__", "__name__", "NotImplemented", "Ellipsis"})
 
 
@@ -32,12 +33,21 @@ def load(visit: Visit, name: str) -> Value:
     if value is None:
         return _load_outer(visit, name)
     own = visit.own
-    if (own and name not in own.captured) or visit.defining or name in visit.comprehended:
+    if visit.defining and name not in visit.comprehended:  # The class may not have bound it.
+        return value | visit.read(_home(visit, name)[0], name)
+    if (own and name not in own.captured) or name in visit.comprehended:
         return value
     scope = visit.scope
     is_a_dict_too = visit.read(scope, Key.KEYS)  # Through `globals()`.
     value |= visit.read(scope, name if is_a_dict_too else from_elsewhere(name))
-    return value | visit.read(scope, Key.COMPUTED if is_definition(value) else Key.ANY)
+    return _with_builtin(visit, name, value | visit.read(scope, Key.COMPUTED if is_definition(value) else Key.ANY))
+
+
+def _with_builtin(visit: Visit, name: str, value: Value) -> Value:
+    """A definition may not have been reached, and then a builtin of its name shows through."""
+    if name in _BUILTINS and not _DEFINITIONS.isdisjoint(map(type, value)) and may_be_builtin(visit, name):
+        return value | packages.named(visit, f"builtins.{name}")
+    return value
 
 
 def _is_shared(visit: Visit, name: str) -> bool:
@@ -50,10 +60,10 @@ def _load_outer(visit: Visit, name: str) -> Value:
     for scope in passed:
         value |= visit.read(scope, name)
     if home.parent is not None or is_marked(home, name):
-        return value
+        return _with_builtin(visit, name, value)
     if name in _SET_BY_PYTHON:
         return SCALAR
-    if hasattr(builtins, name):
+    if name in _BUILTINS:
         return packages.named(visit, f"builtins.{name}")
     return value or visit.unresolved()
 

@@ -67,7 +67,7 @@ def _overloaded(visit: Visit, receivers: Value, name: str, other: Value) -> Valu
     instances = only(receivers, Instance)
     if not instances:
         return NOTHING
-    visit.obligation.on_identity(visit, other)  # It may keep the operand.
+    visit.identify(other)  # It may keep the operand.
     if name == "add" and any(_is_dataset(visit, cls) for cls in classes.by_class(instances)):
         joined = packages.call(visit, "torch.utils.data.ConcatDataset", Arguments.of(instances | other))
         return joined | calls.call_method(visit, instances, "__add__", Arguments.of(other))
@@ -112,7 +112,7 @@ def binary(visit: Visit, operator: ast.operator, left: Value, right: Value) -> V
         made = visit.collection("list" if kind == "record" else kind)
         containers.fill(visit, made, Arguments.of(only(rest, Collection, Data, Iterator)))
         if kind == "list" and name not in ("add", "mul"):  # The keys of a dict are a set.
-            search(visit, made.alone)
+            visit.identify(made.alone)
         for each in only(rest, Collection) if kind == "dict" else ():
             visit.write(made, Key.INNER, visit.read(each, Key.INNER))
         result |= made.alone
@@ -166,41 +166,26 @@ def unary(visit: Visit, operator: ast.unaryop, operand: Value) -> Value:
     return overloaded | same | binary(visit, ast.Mult(), operand - instances, SCALAR)
 
 
-def search(visit: Visit, compared: Value) -> None:
-    """Python asks whether any two of them are the same object, or else equal."""
-    visit.obligation.on_identity(visit, compared)
-    _compare_objects(visit, compared, "__eq__")
-
-
 def order(visit: Visit, items: Value, key: Value) -> None:
     """As `sorted` and `max` do."""
     compared = calls.call(visit, key, Arguments.of(items)) | (items if not key or only(key, Scalar) else NOTHING)
-    search(visit, only(compared, *_RECORDS))
-    _compare_objects(visit, compared, "__lt__", "__gt__")
-
-
-def _compare_objects(visit: Visit, compared: Value, *methods: str) -> None:
-    inside = tensors.opened(visit, compared) if only(compared, *_RECORDS) else NOTHING
-    for cls, instances in classes.by_class(inside).items():
-        for method in methods:
-            if classes.members(visit, cls, method):
-                calls.call_method(visit, instances, method, Arguments.of(inside))
+    visit.identify(only(compared, *_RECORDS))
 
 
 def compare(visit: Visit, operator: ast.cmpop, left: Value, right: Value) -> Value:
     name, both = _METHODS.get(type(operator)), left | right
     if name is None:
         if not any(all(isinstance(each, Scalar) for each in side) for side in (left, right)):
-            visit.obligation.on_identity(visit, both)
+            visit.identify(both)
         return SCALAR
     if name == "contains":
         _overloaded(visit, right, name, left)
-        search(visit, left | iteration.items(visit, right - only(right, Tensor)))
+        visit.identify(left | iteration.items(visit, right - only(right, Tensor)))
         return SCALAR
     result = _overloaded(visit, left, name, right) | _overloaded(visit, right, _REFLECTED.get(name, name), left)
     result |= both & UNKNOWN
     if only(left, *_RECORDS) and only(right, *_RECORDS):  # Their items are equal if they are the same object.
-        search(visit, only(both, *_RECORDS))
+        visit.identify(only(both, *_RECORDS))
     if only(both, Data):
         result |= visit.heap.make(Data, "comparison", visit.area).alone
     if only(both, Tensor):

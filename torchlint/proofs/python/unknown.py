@@ -12,7 +12,7 @@ from torchlint.proofs.state.objects import (
     GRAPH_TEXT,
     KEPT,
     NOTHING,
-    SCALAR,
+    ROUTINES,
     UNKNOWN,
     Arguments,
     BoundMethod,
@@ -31,6 +31,7 @@ from torchlint.proofs.state.objects import (
     Unknown,
     Value,
     Wrapper,
+    only,
 )
 from torchlint.proofs.state.visit import CALLED_BACK, SWITCHED, Unproved, Visit
 
@@ -56,9 +57,9 @@ def escape(visit: Visit, value: Value) -> None:
         if isinstance(each, Tensor):
             visit.heap.add(each, Key.GRAPH, KEPT)
             tensors.overwrite(visit, each.alone, at_any_time=True)
-        elif isinstance(each, Class):  # Its settings may be changed, though not its methods.
+        elif isinstance(each, Class):  # Anything in it may be replaced but its methods.
             for name, member in named_cells(each).items():
-                visit.heap.add(each, name, SCALAR if any(isinstance(one, Scalar) for one in member) else NOTHING)
+                visit.heap.add(each, name, NOTHING if member == only(member, Class, *ROUTINES) else UNKNOWN)
         else:
             for key in (Key.ANY, Key.ALL, Key.KEYS, Key.HOOKS):
                 visit.heap.add(each, key, UNKNOWN)
@@ -68,10 +69,21 @@ def escape(visit: Visit, value: Value) -> None:
             visit.program.start(("escaped", each), visit.scope, partial(_use, each, visit.node))
 
 
+def _closure(visit: Visit, function: Function) -> Value:
+    found, scope = NOTHING, function.scope
+    while scope.parent is not None:
+        free = set(visit.program.index_of(function.node).names) - visit.program.variables_of(function.node).local
+        found, scope = found.union(*(visit.read(scope, name) for name in sorted(free))), scope.parent
+    return found
+
+
 def _use(escaped: Object, cause: object, visit: Visit) -> None:
     visit.node = cause  # type: ignore[assignment]
     visit.mode |= SWITCHED | CALLED_BACK
+    visit.handlers.append({})  # It may catch what they raise.
     anything = Arguments.any_of(UNKNOWN)
+    if isinstance(escaped, Function):
+        escape(visit, _closure(visit, escaped))
     if isinstance(escaped, Iterator):
         escape(visit, iteration.items(visit, escaped.alone))
     elif isinstance(escaped, Instance):

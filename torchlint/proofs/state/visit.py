@@ -120,6 +120,8 @@ class WholeProgram:
         self.leaked_mode = 0
         """Switches that last beyond a block in sight."""
         self.has_graph_text = False
+        self.compared = self.heap.make(Collection, "set", "compared")
+        """All that is hashed, sorted or searched for. Any object's comparisons may get any of it."""
         self.edited_calls: set[ast.Call] = set()
         self.edited_values: set[Value] = set()
         """Those of the variables that the edited code reads."""
@@ -299,7 +301,10 @@ class Visit:
 
     def load(self, holder: Object, key: str | int | None = None) -> Value:
         """What may be under a name or index; under any, if it is None."""
-        return self.read(holder, Key.ALL) if key is None else self.read(holder, key) | self.read(holder, Key.ANY)
+        if key is None:
+            return self.read(holder, Key.ALL)
+        found = self.read(holder, key) | self.read(holder, Key.ANY)
+        return found | self.read(holder, private) if (private := private_name(key)) else found
 
     def named(self, holder: Object) -> dict[str, Value]:
         """What is stored under each name."""
@@ -316,6 +321,13 @@ class Visit:
         self.write(holder, Key.ALL, value)
         if key is None and type(holder) is not Data:
             self.heap.add(holder, Key.COMPUTED, value)
+        elif private := private_name(key):
+            self.store(holder, private, value)
+
+    def identify(self, value: Value) -> None:
+        """It matters which object a value is, or what it equals."""
+        self.obligation.on_identity(self, value)
+        self.heap.add(self.program.compared, Key.KEYS, value - only(value, Scalar))
 
     def constant(self, value: object) -> Value:
         return self.heap.make(Constant, value).alone if isinstance(value, str) else SCALAR
@@ -347,6 +359,12 @@ class Visit:
         self.is_live, self.bindings = bool(live), dict(live[0]) if live else {}
         for branch in live[1:]:
             join(self.bindings, branch)
+
+
+def private_name(key: object) -> str | None:
+    """`_Net__cache` is also the `__cache` of class `Net`."""
+    is_mangled = type(key) is str and key[:1] == "_" and key[1:2] != "_" and "__" in key
+    return str(key)[str(key).index("__") :] if is_mangled else None
 
 
 def quoted(node: ast.AST) -> str:
