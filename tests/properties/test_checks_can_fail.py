@@ -33,7 +33,7 @@ TWO_TERMS = FORWARD + "    total += loss\n(total + loss).backward()\n"
 
 
 def examine_with(linter, text):
-    with mock.patch.object(engine, "check", lambda seen, *_: engine.Checked(linter(seen), NO_FILES)):
+    with mock.patch.object(engine, "check", lambda seen, *_, **__: engine.Checked(linter(seen), NO_FILES, 0)):
         return examine(text)
 
 

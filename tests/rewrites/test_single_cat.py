@@ -192,7 +192,7 @@ def test_what_cannot_be_shown_is_left_to_the_user(case):
 def test_a_loop_that_never_runs_leaves_the_seed_itself(seed, switch, result):
     loop = f"    with torch.{switch}():\n        for n in range(count):\n            {GROW}\n"
     source = program(f"def build(count):\n    rows = {seed}\n{loop}    return {result}\n", "result = build(0)\n")
-    assert_same_after_fix(source, "TL302", "if rows[1:] else rows[0]")
+    assert_same_after_fix(source, "TL302", "if len(rows) > 1 else rows[0]")
 
 
 def test_gradients_flow_through_the_pieces():

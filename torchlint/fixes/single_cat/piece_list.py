@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
-from torchlint.analysis import emptiness, syntax
+from torchlint.analysis import emptiness, operations, syntax
 from torchlint.analysis.call_graph import Context
 from torchlint.analysis.facts import Loop, Store
 from torchlint.analysis.values import Data, Grad
@@ -379,7 +379,9 @@ class PieceList:
         joined = f"{self.composer.source(call.func)}({arguments})"
         adds_dimension = evaluation.operation(self.frame, call)[0].endswith("stack")  # Even to a lone piece.
         if adds_dimension or (self.first_gap() is None and not self._is_like_its_copy(self.seed)):
-            joined += f" if {self.parts}[1:] else {self.parts}[0]"  # A variable may hide `len`.
+            has_len = operations.target_of(self.subject, cst.Name("len")) == "builtins.len"
+            are_several = f"len({self.parts}) > 1" if has_len else f"{self.parts}[1:]"
+            joined += f" if {are_several} else {self.parts}[0]"
         if start == f"[{self.name}]":
             return [f"{self.name} = {joined}"]
         if self.parts == self.name and self.seed is not None and syntax.is_literal(self.seed):

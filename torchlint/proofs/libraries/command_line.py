@@ -10,9 +10,9 @@ from torchlint.proofs.state.objects import (
     BuiltinMethod,
     Collection,
     CommandLine,
-    Data,
     Imported,
     Key,
+    PackageData,
     Scalar,
     Value,
     keys_of,
@@ -98,7 +98,7 @@ def _add_argument(visit: Visit, parser: CommandLine, arguments: Arguments) -> Va
     ]
     for name in names or (None,):
         visit.store(parser, name, value | arguments.named("default"))
-    option = visit.heap.make(Data, "option", parser, False)
+    option = visit.heap.make(PackageData, "option", parser, False)
     visit.write(option, Key.INNER, parser.alone)  # What is put into it may reach the namespace.
     return option.alone
 

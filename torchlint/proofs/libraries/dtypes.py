@@ -8,7 +8,7 @@ from torchlint.proofs.state.objects import (
     OTHER_TYPE,
     Arguments,
     Collection,
-    Numbers,
+    ElementKind,
     Scalar,
     Tensor,
     Value,
@@ -19,13 +19,13 @@ from torchlint.tables import effects, torch_api
 from torchlint.tables.effects import Returns
 
 
-def common(value: Value) -> Numbers | None:
+def common(value: Value) -> ElementKind | None:
     found = {each.numbers if isinstance(each, Tensor) else None for each in value}
     return found.pop() if len(found) == 1 else None
 
 
-def promoted(*operands: Value) -> Numbers | None:
-    return Numbers.FLOATING if Numbers.FLOATING in map(common, operands) else None
+def promoted(*operands: Value) -> ElementKind | None:
+    return ElementKind.FLOATING if ElementKind.FLOATING in map(common, operands) else None
 
 
 def is_cast(name: str, arguments: Arguments) -> bool:
@@ -37,20 +37,20 @@ def is_cast(name: str, arguments: Arguments) -> bool:
     return name in effects.CASTS
 
 
-def of_result(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Numbers | None:
+def of_result(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> ElementKind | None:
     if not visit.obligation.minds_memory:
         return None
     if is_cast(name, arguments) or arguments.named("dtype"):
         asked = arguments.named("dtype") or arguments.get(1)
-        return Numbers.FLOATING if asked == FLOATING_TYPE or (not asked and name in effects.FLOATING) else None
+        return ElementKind.FLOATING if asked == FLOATING_TYPE or (not asked and name in effects.FLOATING) else None
     if name in effects.FLOATING:
-        return Numbers.FLOATING
+        return ElementKind.FLOATING
     if name in torch_api.DISCRETE or name in effects.WHOLE:
-        return Numbers.WHOLE
+        return ElementKind.WHOLE
     first = tensors.opened(visit, arguments.get(0, "input"))
     first -= only(first, Collection)
     if name == "detach" or name.endswith("_like") or name.startswith("new_"):
         return common(first)
     if name == "tensor" and arguments.positional and not first:
-        return Numbers.FLOATING
+        return ElementKind.FLOATING
     return promoted(first) if kind in effects.KEEP_FLOATING else None

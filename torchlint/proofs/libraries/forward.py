@@ -15,14 +15,14 @@ from torchlint.proofs.state.objects import (
     UNPICKLED,
     Arguments,
     Collection,
-    Data,
+    ElementKind,
     Imported,
     Instance,
     Iterator,
     Key,
     Layer,
-    Numbers,
     Object,
+    PackageData,
     Scalar,
     Tensor,
     Value,
@@ -75,7 +75,7 @@ def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:
         visit.store(layer, None, only(_spread(visit, given), Layer, Instance, *ROUTINES))
     tensors.overwrite(visit, only(held, Tensor))  # Running statistics.
     inside = held if effects.is_leaf(layer.name) else _spread(visit, held)
-    parts = frozenset(each for each in inside if not isinstance(each, (Scalar, Tensor, Collection, Data)))
+    parts = frozenset(each for each in inside if not isinstance(each, (Scalar, Tensor, Collection, PackageData)))
     if (
         (short in effects.FAST_PATH_LAYERS or modules.is_part(layer))
         and _may_be_fused(visit, layer)
@@ -109,12 +109,12 @@ def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:
     return _shaped(visit, layer, arguments, result) | (layer.alone if is_getter else NOTHING)
 
 
-def _numbers(visit: Visit, layer: Layer, given: Value) -> Numbers | None:
+def _numbers(visit: Visit, layer: Layer, given: Value) -> ElementKind | None:
     """Indices, and the sizes in a packed sequence, are whole."""
     short = modules.class_name(layer)
     if not effects.is_leaf(layer.name) or ("Pool" in short and visit.load(layer, "return_indices")):
         return None
-    return Numbers.FLOATING if short.startswith(effects.FLOATING_LAYERS) else dtypes.promoted(given)
+    return ElementKind.FLOATING if short.startswith(effects.FLOATING_LAYERS) else dtypes.promoted(given)
 
 
 def _spread(visit: Visit, value: Value) -> Value:
@@ -191,7 +191,7 @@ def _is_plain_encoder(visit: Visit, layer: Layer, arguments: Arguments) -> bool:
 def _may_be_module(held: Object) -> bool:
     return (
         held.maker.startswith((UNPICKLED, *effects.GIVES_IMAGES))
-        if isinstance(held, Data)
+        if isinstance(held, PackageData)
         else not isinstance(held, Imported)
     )
 

@@ -17,11 +17,11 @@ from torchlint.proofs.state.objects import (
     BuiltinMethod,
     Class,
     Collection,
-    Data,
     Instance,
     Key,
     Layer,
     Object,
+    PackageData,
     Scalar,
     Selector,
     Tensor,
@@ -64,8 +64,8 @@ def extend_package(visit: Visit, name: str, added: Value) -> None:
         visit.store(_extensions(visit, name), None, only(added, Class, Instance, Unknown, *ROUTINES))
 
 
-def _extensions(visit: Visit, name: str) -> Data:
-    return visit.heap.make(Data, "extensions", name.partition(".")[0])
+def _extensions(visit: Visit, name: str) -> PackageData:
+    return visit.heap.make(PackageData, "extensions", name.partition(".")[0])
 
 
 def make(visit: Visit, name: str, arguments: Arguments) -> Value:
@@ -87,7 +87,7 @@ def make(visit: Visit, name: str, arguments: Arguments) -> Value:
     is_batch_first = (
         may_be_true(arguments.named("batch_first") | arguments.more_positional) or len(arguments.positional) > 5
     )
-    is_loaded = any(isinstance(each, Data) and each.maker == UNPICKLED for each in arguments.get(0))
+    is_loaded = any(isinstance(each, PackageData) and each.maker == UNPICKLED for each in arguments.get(0))
     has_fast_path = short in effects.FAST_PATH_LAYERS and (is_batch_first or (is_loaded and short.endswith("coder")))
     site = visit.site() if short in effects.LAYER_CONTAINERS else visit.area if effects.is_leaf(name) else visit.node
     layer = visit.heap.make(Layer, name, site, is_in_place, has_fast_path)
@@ -125,7 +125,7 @@ def _initialise(visit: Visit, module: Object, short: str, arguments: Arguments) 
         runs_parts = short in effects.HOLDING_LAYERS or (
             isinstance(module, Layer) and not module.name.startswith("torch.nn.")
         )
-        parts = frozenset(each for each in given if not isinstance(each, (Scalar, Collection, Data)))
+        parts = frozenset(each for each in given if not isinstance(each, (Scalar, Collection, PackageData)))
         parts = parts.union(filter(is_configuration, given))
         if not runs_parts:
             parts = only(parts, Tensor)
@@ -188,7 +188,7 @@ def is_sequence(held: Object) -> bool:
 
 
 def is_configuration(held: Object) -> bool:
-    return isinstance(held, Data) and "Config" in held.maker
+    return isinstance(held, PackageData) and "Config" in held.maker
 
 
 def entries(visit: Visit, module: Object) -> Value:
@@ -250,7 +250,7 @@ def attribute(visit: Visit, layer: Layer, name: str, is_called: bool) -> Value:
         return visit.heap.make(Wrapper, "type", None).alone
     if name.startswith("_"):
         return (
-            visit.heap.make(Data, "class", None, False).alone
+            visit.heap.make(PackageData, "class", None, False).alone
             if name == "_get_name"
             else unknown.run(visit, layer.alone)
         )
@@ -273,7 +273,7 @@ def inherited(visit: Visit, instance: Object, bases: list[str], name: str, is_ca
     if name in effects.OTHER_MODULE_MEMBERS:
         return unknown.run(visit, instance.alone)
     if name in ("training", "_get_name"):
-        return SCALAR if name == "training" else visit.heap.make(Data, "class", None, False).alone
+        return SCALAR if name == "training" else visit.heap.make(PackageData, "class", None, False).alone
     is_own = name.startswith("_") or (name not in ("weight", "bias") and bool(visit.read(instance, name)))
     layers = [_as_layer(visit, instance, base) for base in bases if not base.endswith(".Module") and not is_own]
     return NOTHING.union(*(attribute(visit, layer, name, is_called) for layer in layers))
@@ -298,7 +298,7 @@ def any_attribute(visit: Visit, module: Object) -> Value:
 
 
 def _children(visit: Visit, held: Value) -> Value:
-    is_unpickled = any(isinstance(each, Data) and each.maker == UNPICKLED for each in held)
+    is_unpickled = any(isinstance(each, PackageData) and each.maker == UNPICKLED for each in held)
     return only_modules(visit, held) | (UNKNOWN if is_unpickled else held & UNKNOWN)
 
 
@@ -365,7 +365,7 @@ def call_method(visit: Visit, module: Object, name: str, arguments: Arguments) -
         tensors.write(visit, buffers if visit.is_edited else NOTHING, NOTHING)
     elif name not in effects.MODULE_CHORES:
         return _as_collection(visit, module, name, arguments)
-    return visit.heap.make(Data, "handle", None, False).alone if "hook" in name else module.alone
+    return visit.heap.make(PackageData, "handle", None, False).alone if "hook" in name else module.alone
 
 
 def _moves_graphs(method: str, arguments: Arguments) -> bool:

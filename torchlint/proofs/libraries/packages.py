@@ -23,13 +23,13 @@ from torchlint.proofs.state.objects import (
     Class,
     Collection,
     CommandLine,
-    Data,
     Imported,
     Instance,
     Iterator,
     Key,
     Layer,
     Object,
+    PackageData,
     Scalar,
     Selector,
     Tensor,
@@ -72,7 +72,7 @@ def _named(visit: Visit, name: str) -> Value:
     if name in effects.FLOATING_TYPES or name in effects.WHOLE_TYPES:
         return FLOATING_TYPE if name in effects.FLOATING_TYPES else OTHER_TYPE
     if name in effects.SETTINGS:
-        return visit.heap.make(Data, name, None).alone
+        return visit.heap.make(PackageData, name, None).alone
     if name.partition(".")[0] not in effects.PACKAGES or name.count(".") > effects.MAX_DEPTH:
         return UNKNOWN
     return visit.heap.make(Imported, name).alone
@@ -142,7 +142,11 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
     if found in (Effects.HOLDS, Effects.COMPUTES):
         is_array = name.startswith("numpy.") and not name.startswith(effects.CALLS_WHAT_IT_HOLDS)
         site = _site(visit, given)
-        made = _array(visit, given) if is_array else visit.heap.make(Data, name, site, True, found is Effects.COMPUTES)
+        made = (
+            _array(visit, given)
+            if is_array
+            else visit.heap.make(PackageData, name, site, True, found is Effects.COMPUTES)
+        )
         result = call_method(visit, made, "__call__", arguments)
         if name.startswith(effects.OPTIMIZERS) and "scheduler" not in name:  # It reads the gradients of what it holds.
             visit.obligation.on_inspect(visit, tensors.graph_of(visit, made.alone))
@@ -159,7 +163,7 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
         notify(visit, only(given, *ROUTINES))
     is_plain = name == "numpy.load" and not may_be_true(arguments.get(2, "allow_pickle"))
     maker = UNPICKLED if found is Effects.UNPICKLES and not is_plain else "made"
-    made = visit.heap.make(Data, maker, (visit.area, visit.is_edited), found is not Effects.READS, is_plain)
+    made = visit.heap.make(PackageData, maker, (visit.area, visit.is_edited), found is not Effects.READS, is_plain)
     return made.alone | decorated
 
 
@@ -172,13 +176,15 @@ def _site(visit: Visit, given: Value) -> Hashable:
     return visit.node, visit.is_edited, tensors.graph_of(visit, given)
 
 
-def _array(visit: Visit, given: Value) -> Data:
-    return visit.heap.make(Data, "array", (visit.area, visit.is_edited, tensors.graph_of(visit, given)), True, True)
+def _array(visit: Visit, given: Value) -> PackageData:
+    return visit.heap.make(
+        PackageData, "array", (visit.area, visit.is_edited, tensors.graph_of(visit, given)), True, True
+    )
 
 
 def _read(visit: Visit, given: Value) -> Value:
     """Reading draws from what is lazy, and calls functions. They, and what they return, may come back."""
-    if all(isinstance(each, (Scalar, Tensor, Data)) for each in given):
+    if all(isinstance(each, (Scalar, Tensor, PackageData)) for each in given):
         return NOTHING
     inside = tensors.opened(visit, only(given, Collection)) | given
     iteration.items(visit, only(inside, Iterator, Instance))
@@ -186,7 +192,7 @@ def _read(visit: Visit, given: Value) -> Value:
         calls.call_method(visit, only(given, Instance), name, Arguments.any_of(SCALAR))
     if called := only(given, *ROUTINES):
         others = given - called
-        data = visit.heap.make(Data, "callback", _site(visit, others))
+        data = visit.heap.make(PackageData, "callback", _site(visit, others))
         visit.store(data, None, frozenset(each for each in others if not isinstance(each, Scalar)))
         return calls.call(visit, called, Arguments.any_of(held_by(visit, data))) | called
     return NOTHING
@@ -194,7 +200,7 @@ def _read(visit: Visit, given: Value) -> Value:
 
 def notify(visit: Visit, added: Value) -> None:
     """A logger may call a filter or a handler that it was given at any earlier time."""
-    listeners = visit.heap.make(Data, "listeners", None)
+    listeners = visit.heap.make(PackageData, "listeners", None)
     visit.store(listeners, None, added)
     if added:
         text.capture(visit)
@@ -202,11 +208,11 @@ def notify(visit: Visit, added: Value) -> None:
         visit.obligation.on_unknown(visit)
 
 
-def held_by(visit: Visit, data: Data) -> Value:
+def held_by(visit: Visit, data: PackageData) -> Value:
     return data.alone | visit.load(data)
 
 
-def use(visit: Visit, data: Data) -> Value:
+def use(visit: Visit, data: PackageData) -> Value:
     """It calls, indexes and iterates over what it holds, and what comes of that may come out."""
     if visit.load(data):
         visit.summarise(("use", data), lambda inner: _keep(inner, data, _exercise(inner, data)))
@@ -220,13 +226,13 @@ def use(visit: Visit, data: Data) -> Value:
     return held | computed
 
 
-def _tensors_in(visit: Visit, data: Data) -> Value:
+def _tensors_in(visit: Visit, data: PackageData) -> Value:
     return only(tensors.opened(visit, data.alone), Tensor)
 
 
-def _exercise(visit: Visit, data: Data) -> Value:
+def _exercise(visit: Visit, data: PackageData) -> Value:
     held = tensors.opened(visit, data.alone)
-    makers = [each.maker for each in held if isinstance(each, Data)]
+    makers = [each.maker for each in held if isinstance(each, PackageData)]
     objects = frozenset(
         each for each in held if isinstance(each, (Instance, CommandLine)) and _has_public_members(visit, each)
     )
@@ -240,7 +246,7 @@ def _exercise(visit: Visit, data: Data) -> Value:
     if called := _callables(held):
         passed = data.alone | (visit.load(data) - called) if data.copies else held
         if data.maker.startswith(effects.GIVES_IMAGES):
-            image = visit.heap.make(Data, "array", data, True, True)
+            image = visit.heap.make(PackageData, "array", data, True, True)
             _keep(visit, image, passed - data.alone)
             passed = held_by(visit, image)
         found |= calls.call(visit, called, Arguments.any_of(passed))
@@ -261,7 +267,7 @@ def _callables(value: Value) -> Value:
     return frozenset(each for each in value if isinstance(each, _CALLABLE) and not _is_inert(each))
 
 
-def _keep(visit: Visit, data: Data, value: Value, *, is_put_in: bool = False) -> None:
+def _keep(visit: Visit, data: PackageData, value: Value, *, is_put_in: bool = False) -> None:
     if data.copies:
         value = tensors.opened(visit, value)
         is_numeric = data.maker.startswith(effects.NUMERIC) and not is_put_in and value.isdisjoint(_object(visit))
@@ -278,20 +284,20 @@ def _object(visit: Visit) -> Value:
 
 
 def _is_changeable(visit: Visit, held: Object, kinds: tuple[str, ...]) -> bool:
-    if isinstance(held, Data):
+    if isinstance(held, PackageData):
         is_container = "list" in kinds and not held.maker.startswith(effects.NUMERIC)
         return is_container or bool(visit.read(held, Key.INNER))
     return isinstance(held, Collection) and held.kind in kinds
 
 
-def _put(visit: Visit, data: Data, value: Value) -> None:
+def _put(visit: Visit, data: PackageData, value: Value) -> None:
     _keep(visit, data, value, is_put_in=True)
     pass_on(visit, data, value)
     if not data.keeps:  # It may be a list after all, as the lines of a file are.
         visit.store(data, None, _callables(tensors.opened(visit, value)))
 
 
-def pass_on(visit: Visit, data: Data, value: Value) -> None:
+def pass_on(visit: Visit, data: PackageData, value: Value) -> None:
     """What seems to be put into it may go into a container that it was given, and has handed back."""
     if visit.read(data, Key.INNER) or not data.keeps:  # A logger is one object, however often it is asked for.
         inside = tensors.opened(visit, value)
@@ -300,7 +306,7 @@ def pass_on(visit: Visit, data: Data, value: Value) -> None:
 
 
 def _is_copied(held: object) -> bool:
-    return isinstance(held, Collection) or (isinstance(held, Data) and not held.maker.startswith(_ACTIVE_DATA))
+    return isinstance(held, Collection) or (isinstance(held, PackageData) and not held.maker.startswith(_ACTIVE_DATA))
 
 
 def combined(visit: Visit, operands: Value) -> Value:
@@ -314,7 +320,7 @@ def _is_inert(held: object) -> bool:
     return isinstance(held, Scalar) or (isinstance(held, Imported) and effects.is_inert(held.name))
 
 
-def write(visit: Visit, data: Data, value: Value) -> None:
+def write(visit: Visit, data: PackageData, value: Value) -> None:
     """It may be a container, or a tensor that is changed in place."""
     if data.copies or data.maker in _TENSOR_LIKE:
         tensors.write(visit, only(visit.load(data), Tensor), value)
@@ -323,7 +329,7 @@ def write(visit: Visit, data: Data, value: Value) -> None:
         _keep(visit, data, tensors.make(visit, visit.obligation.recorded(visit, graph), "written"))
 
 
-def attribute(visit: Visit, data: Data, name: str, is_called: bool) -> Value:
+def attribute(visit: Visit, data: PackageData, name: str, is_called: bool) -> Value:
     if name in effects.SCALAR_ATTRIBUTES and not visit.read(data, name):
         scalar = OTHER_TYPE if name == "dtype" else SCALAR
         return scalar if data.copies or data.maker == UNPICKLED else scalar | data.alone | visit.read(data, Key.ANY)
@@ -344,7 +350,7 @@ def attribute(visit: Visit, data: Data, name: str, is_called: bool) -> Value:
     return data.alone | visit.read(data, Key.ANY) | assigned | method
 
 
-def call_method(visit: Visit, data: Data, name: str, arguments: Arguments) -> Value:
+def call_method(visit: Visit, data: PackageData, name: str, arguments: Arguments) -> Value:
     given = arguments.everything
     if not data.keeps:
         notify(visit, only(given, *ROUTINES))

@@ -20,13 +20,13 @@ from torchlint.proofs.state.objects import (
     UNTRACKED_VIEW,
     Arguments,
     Collection,
-    Data,
+    ElementKind,
     Instance,
     Iterator,
     Key,
     Layer,
-    Numbers,
     Object,
+    PackageData,
     Scalar,
     Tensor,
     TensorMethod,
@@ -40,14 +40,14 @@ from torchlint.tables import effects, frameworks, torch_api
 from torchlint.tables.effects import Returns
 
 _ITERABLES = frozenset({Iterator, Instance, Layer})
-_HOLDERS = frozenset({Collection, Data})
+_HOLDERS = frozenset({Collection, PackageData})
 _OPAQUE_OPTIONS = ("out", "distance_function")
 _PARAMETERS = "parameters"
 _AUTOGRAD_METHODS = frozenset({"backward", "register_hook", "register_post_accumulate_grad_hook", "retain_grad"})
 
 
 def make(
-    visit: Visit, graph: Value, part: Hashable = None, *, saves: bool = False, numbers: Numbers | None = None
+    visit: Visit, graph: Value, part: Hashable = None, *, saves: bool = False, numbers: ElementKind | None = None
 ) -> Value:
     site = visit.obligation.tensor_site(visit, graph)
     if site is None:
@@ -67,7 +67,7 @@ def derive(
     *,
     name: str = "",
     saves: bool = False,
-    numbers: Numbers | None = None,
+    numbers: ElementKind | None = None,
 ) -> Value:
     """The result of an operation or layer that autograd records."""
     graph = visit.obligation.recorded(visit, graph_of(visit, operands))
@@ -131,7 +131,7 @@ def _graph_of(visit: Visit, value: Value) -> Value:
     for each in value:
         if type(each) is Tensor:
             graph |= visit.read(each, Key.GRAPH)
-        elif type(each) is Collection or type(each) is Data:
+        elif type(each) is Collection or type(each) is PackageData:
             if Key.GRAPHS_INSIDE not in each.fields.cells:
                 visit.heap.graphs_inside(each)
             graph |= visit.read(each, Key.GRAPHS_INSIDE)
@@ -182,7 +182,7 @@ def view(visit: Visit, bases: Value) -> Value:
     return bases if recorded <= graph else bases | make(visit, recorded, "view")
 
 
-def detached(visit: Visit, bases: Value, graph: Value = NOTHING, numbers: Numbers | None = None) -> Value:
+def detached(visit: Visit, bases: Value, graph: Value = NOTHING, numbers: ElementKind | None = None) -> Value:
     made = make(visit, graph, "detached", numbers=numbers)
     for each in made if visit.obligation.minds_memory else ():
         visit.heap.add(each, Key.BASES, frozenset(base for base in bases if not isinstance(base, (Scalar, Collection))))
@@ -193,9 +193,9 @@ def collate(visit: Visit, samples: Value) -> Value:
     """What a batch of `samples` holds beside data: their graphs, and the objects that are left as they are."""
     found, pending = NOTHING, list(samples)
     for each in pending:
-        if isinstance(each, Collection) or (isinstance(each, Data) and each.maker != UNPICKLED):
+        if isinstance(each, Collection) or (isinstance(each, PackageData) and each.maker != UNPICKLED):
             pending += visit.load(each).difference(pending)
-        elif isinstance(each, (Instance, Unknown, Data)):
+        elif isinstance(each, (Instance, Unknown, PackageData)):
             found |= each.alone
     graph = graph_of(visit, only(pending, Tensor))
     return found | make(visit, visit.obligation.recorded(visit, graph), "batch") if graph else found
@@ -211,7 +211,7 @@ def write(visit: Visit, targets: Value, operands: Value) -> None:
             visit.write(target, Key.GRAPH, visit.obligation.recorded(visit, graph))
             visit.heap.add(target, Key.EXTENDED, graph and SCALAR)
             overwrite(visit, target.alone)
-        elif isinstance(target, Data):
+        elif isinstance(target, PackageData):
             packages.write(visit, target, operands)
         elif isinstance(target, Unknown):
             unknown.run(visit, operands)
@@ -302,12 +302,12 @@ def call_method(visit: Visit, receivers: Value, name: str, arguments: Arguments)
     if name in _AUTOGRAD_METHODS:
         differentiate(visit, receivers if "hook" in name else receivers | given)
         unknown.escape(visit, given if "hook" in name else NOTHING)
-        return visit.heap.make(Data, "handle", None, False).alone
+        return visit.heap.make(PackageData, "handle", None, False).alone
     if not is_method(name):
         return unknown.run(visit, receivers | given)
     leaf = requiring_grad(visit) if name == "requires_grad_" and (not given or may_be_true(given)) else NOTHING
     for each in receivers:
-        if isinstance(each, Data):
+        if isinstance(each, PackageData):
             visit.store(each, None, leaf)
         elif isinstance(each, Tensor) and name == "requires_grad_":
             set_attribute(visit, each, "requires_grad", leaf)
@@ -377,7 +377,9 @@ def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Val
         return SCALAR
     if kind is Returns.DATA:
         overwrite(visit, first if name == "numpy" else NOTHING, at_any_time=True)
-        return visit.heap.make(Data, "array", (visit.area, visit.is_edited, NOTHING), True, name == "numpy").alone
+        return visit.heap.make(
+            PackageData, "array", (visit.area, visit.is_edited, NOTHING), True, name == "numpy"
+        ).alone
     leaf = KEPT if may_be_true(arguments.named("requires_grad")) else NOTHING
     has_indices = kind is Returns.NEW and may_give_indices(name, arguments.without_first())
     numbers = None if has_indices else dtypes.of_result(visit, name, kind, arguments)
@@ -388,7 +390,7 @@ def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Val
     aliased = frozenset(
         each
         for each in (operands | opened(visit, only(given, Collection)) if may_be_listed else operands)
-        if isinstance(each, (Tensor, Unknown)) or (isinstance(each, Data) and each.keeps)
+        if isinstance(each, (Tensor, Unknown)) or (isinstance(each, PackageData) and each.keeps)
     )
     if kind is Returns.DETACHED:
         # Given a tensor, a legacy constructor returns it with its graph.
@@ -409,7 +411,7 @@ def operate(visit: Visit, name: str, kind: Returns, arguments: Arguments) -> Val
         return result | nested(visit, result) if has_indices else result
     if kind is Returns.NEW_OR_SEVERAL:
         return result if name == "where" and len(arguments.positional) == 3 else result | nested(visit, result)
-    pair = visit.tuple_of(result, make(visit, NOTHING, "indices", numbers=Numbers.WHOLE), kind="record").alone
+    pair = visit.tuple_of(result, make(visit, NOTHING, "indices", numbers=ElementKind.WHOLE), kind="record").alone
     dimension = arguments.get(1, "dim") | arguments.named("axis")
     if kind is Returns.WITH_INDICES or (dimension and all(isinstance(each, Scalar) for each in dimension)):
         return pair

@@ -12,10 +12,10 @@ from torchlint.proofs.state.objects import (
     BoundMethod,
     BuiltinMethod,
     Constant,
-    Data,
     Imported,
     Key,
     Object,
+    PackageData,
     Scalar,
     Tensor,
     Value,
@@ -73,7 +73,7 @@ def may_take(callee: Object) -> bool:
     """Whether a function of a package only shows the text that it is given, or puts it into another."""
     if isinstance(callee, Imported):
         return callee.name in effects.TO_TEXT or effects.only_shows(callee.name)
-    if isinstance(callee, BuiltinMethod) and isinstance(callee.receiver, Data):
+    if isinstance(callee, BuiltinMethod) and isinstance(callee.receiver, PackageData):
         return not callee.receiver.keeps and callee.name in effects.SHOWING_METHODS
     return isinstance(callee, BuiltinMethod) and isinstance(callee.receiver, Scalar) and callee.name == "format"
 
@@ -83,8 +83,8 @@ def capture(visit: Visit) -> None:
     visit.write(_output(visit), Key.HOOKS, SCALAR)
 
 
-def _output(visit: Visit) -> Data:
-    return visit.heap.make(Data, "output", None)
+def _output(visit: Visit) -> PackageData:
+    return visit.heap.make(PackageData, "output", None)
 
 
 def write_out(visit: Visit, given: Value, *, is_shown: bool) -> None:

@@ -10,7 +10,7 @@ from torchlint.proofs.libraries import dtypes, tensors
 from torchlint.proofs.obligations.base import Obligation
 from torchlint.proofs.python import names
 from torchlint.proofs.state.heap import is_marked
-from torchlint.proofs.state.objects import NOTHING, Key, Numbers, Object, Scope, Tensor, Value
+from torchlint.proofs.state.objects import NOTHING, ElementKind, Key, Object, Scope, Tensor, Value
 from torchlint.proofs.state.visit import CALLED_BACK, EDITED, IMAGINED, Activation, Unproved, Visit, WholeProgram
 
 
@@ -94,6 +94,6 @@ class LateCatObligation(Obligation):
         """Only whole numbers are rounded on their way to a wider dtype, and twice only if a floating piece follows."""
         known = (each for each in program.heap.objects.values() if isinstance(each, Tensor) and each.numbers)
         may_be_recast = any(each.fields.has_escaped or is_marked(each, Key.RESHAPED) for each in known)
-        is_uniform = dtypes.common(self._pieces) is Numbers.WHOLE or dtypes.promoted(self._pieces | self._seeds)
+        is_uniform = dtypes.common(self._pieces) is ElementKind.WHOLE or dtypes.promoted(self._pieces | self._seeds)
         if may_be_recast or not is_uniform:
             raise Unproved("the pieces may mix whole and floating numbers, which one `cat` rounds in another way")

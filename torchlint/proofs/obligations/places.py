@@ -6,11 +6,11 @@ from torchlint.proofs.state.heap import cell_of
 from torchlint.proofs.state.objects import (
     DROPPED,
     Collection,
-    Data,
     Instance,
     Iterator,
     Key,
     Object,
+    PackageData,
     Scope,
     Tensor,
     Value,
@@ -31,7 +31,7 @@ def _is_plain(holder: Object, key: object) -> bool:
     """Besides variables, containers and iterators: arrays, and what the project's objects are given by name."""
     if isinstance(holder, Instance):
         return key is Key.ALL or isinstance(key, str)
-    if isinstance(holder, Data):
+    if isinstance(holder, PackageData):
         return holder.maker.startswith(effects.MAY_KEEP_GRAPHS)
     return isinstance(holder, Tensor) and key in (Key.BASES, Key.GRAPH)
 
@@ -40,6 +40,6 @@ def _has_dropped_graph(program: WholeProgram, value: Value) -> bool:
     return any(
         cell_of(each, Key.GRAPH).value >= DROPPED
         if isinstance(each, Tensor)
-        else isinstance(each, (Collection, Data)) and program.heap.graphs_inside(each).value >= DROPPED
+        else isinstance(each, (Collection, PackageData)) and program.heap.graphs_inside(each).value >= DROPPED
         for each in value
     )

@@ -14,7 +14,6 @@ from torchlint.proofs.state.objects import (
     Class,
     Collection,
     CommandLine,
-    Data,
     Function,
     Imported,
     Instance,
@@ -22,6 +21,7 @@ from torchlint.proofs.state.objects import (
     Key,
     Layer,
     Object,
+    PackageData,
     Scalar,
     Scope,
     Super,
@@ -89,7 +89,7 @@ def find_any(visit: Visit, holders: Value) -> Value:
             isinstance(each, Scope) and each.path.endswith(".py") and not each.path.endswith("__init__.py")
         ) or isinstance(each, CommandLine):
             found |= visit.load(each)
-        elif isinstance(each, Data):
+        elif isinstance(each, PackageData):
             found |= packages.held_by(visit, each)
         elif isinstance(each, Imported):
             found |= packages.any_member(visit, each.name)
@@ -104,7 +104,7 @@ def _of_object(visit: Visit, holder: Object, name: str, is_called: bool) -> Valu
     if isinstance(holder, Scalar):
         text.forbid(visit, NOTHING if is_called else holder.alone)
         return visit.heap.make(BuiltinMethod, name, holder).alone if is_called or hasattr(str, name) else SCALAR
-    if isinstance(holder, Data):
+    if isinstance(holder, PackageData):
         return packages.attribute(visit, holder, name, is_called)
     if isinstance(holder, CommandLine):
         return command_line.attribute(visit, holder, name)
@@ -145,7 +145,7 @@ def _of_iterator(visit: Visit, holder: Iterator, name: str) -> Value:
     is_loader = holder.kind == "loader"
     if name not in effects.LOADER_ATTRIBUTES if is_loader else name.startswith("_") or name == "iterable":
         return unknown.run(visit, holder.alone)
-    return visit.load(holder, name) | visit.heap.make(Data, "tqdm", None, False).alone
+    return visit.load(holder, name) | visit.heap.make(PackageData, "tqdm", None, False).alone
 
 
 def _of_instances(visit: Visit, cls: Class, instances: Value, name: str, is_called: bool) -> Value:
@@ -183,7 +183,7 @@ def _of_super(visit: Visit, holder: Super, name: str) -> Value:
             found |= unknown.run(visit, instances)
     if any(not isinstance(each, Instance) for each in holder.receivers):
         found |= unknown.run(visit, holder.receivers)
-    return found or (visit.heap.make(Data, "object", None, False).alone if name == "__init__" else NOTHING)
+    return found or (visit.heap.make(PackageData, "object", None, False).alone if name == "__init__" else NOTHING)
 
 
 def _depth(visit: Visit, cls: Class) -> int:
@@ -215,7 +215,7 @@ def store(visit: Visit, holders: Value, name: str | None, value: Value) -> None:
         if isinstance(holder, Tensor):
             tensors.set_attribute(visit, holder, name, value)
         elif isinstance(holder, Imported):
-            if holder.name.startswith("torch") and any(not isinstance(each, (Scalar, Data)) for each in value):
+            if holder.name.startswith("torch") and any(not isinstance(each, (Scalar, PackageData)) for each in value):
                 visit.gap("changes torch")
             if name in ("stdout", "stderr", "print"):
                 text.capture(visit)
@@ -242,9 +242,9 @@ def store(visit: Visit, holders: Value, name: str | None, value: Value) -> None:
             visit.store(holder, name, value)
             if isinstance(holder, (Instance, Layer)):  # It may be a buffer now, which `load_state_dict` writes.
                 tensors.overwrite(visit, value, at_any_time=True)
-            if isinstance(holder, Data):
+            if isinstance(holder, PackageData):
                 packages.pass_on(visit, holder, value)
-            if isinstance(holder, Data) and name == "requires_grad":
+            if isinstance(holder, PackageData) and name == "requires_grad":
                 packages.write(visit, holder, tensors.requiring_grad(visit))
             if isinstance(holder, Instance):
                 _call_setters(visit, holder, name, value)

@@ -17,7 +17,6 @@ from torchlint.proofs.state.objects import (
     Collection,
     CommandLine,
     Constant,
-    Data,
     Function,
     Imported,
     Instance,
@@ -25,6 +24,7 @@ from torchlint.proofs.state.objects import (
     Key,
     Layer,
     Object,
+    PackageData,
     Scalar,
     Scope,
     Tensor,
@@ -102,7 +102,7 @@ def _call(visit: Visit, callee: Object, arguments: Arguments) -> Value:
         return classes.instantiate(visit, callee, arguments)
     if isinstance(callee, Wrapper):
         return wrappers.call(visit, callee, arguments)
-    if isinstance(callee, Data):
+    if isinstance(callee, PackageData):
         return packages.call_method(visit, callee, "__call__", arguments)
     if isinstance(callee, (Scalar, Tensor, Collection, Scope)):
         return NOTHING  # It raises.
@@ -114,7 +114,7 @@ def _call_builtin_method(visit: Visit, receiver: Object, name: str, arguments: A
         return containers.call_method(visit, receiver, name, arguments)
     if isinstance(receiver, (Layer, Instance)):
         return modules.call_method(visit, receiver, name, arguments)
-    if isinstance(receiver, Data):
+    if isinstance(receiver, PackageData):
         return packages.call_method(visit, receiver, name, arguments)
     if isinstance(receiver, CommandLine):
         return command_line.call_method(visit, receiver, name, arguments)

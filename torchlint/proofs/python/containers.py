@@ -18,13 +18,13 @@ from torchlint.proofs.state.objects import (
     BuiltinMethod,
     Class,
     Collection,
-    Data,
     Imported,
     Instance,
     Iterator,
     Key,
     Layer,
     Object,
+    PackageData,
     Scalar,
     Selector,
     Tensor,
@@ -54,13 +54,13 @@ def _keys(holder: Collection, index: Selector) -> Sequence[str | int | None]:
 def make_slice(visit: Visit, bounds: Value) -> Value:
     if all(isinstance(each, Scalar) for each in bounds):
         return SLICE
-    made = visit.heap.make(Data, "builtins.slice", visit.site())
+    made = visit.heap.make(PackageData, "builtins.slice", visit.site())
     visit.store(made, None, bounds)
     return SLICE | made.alone
 
 
 def _may_be_slice(index: Value) -> bool:
-    return any(type(each) is Unknown or (type(each) is Data and each.maker == UNPICKLED) for each in index)
+    return any(type(each) is Unknown or (type(each) is PackageData and each.maker == UNPICKLED) for each in index)
 
 
 def load_item(visit: Visit, holders: Value, index: Selector) -> Value:
@@ -93,7 +93,7 @@ def _load_item(visit: Visit, holder: Object, index: Selector) -> Value:
             visit.write(holder, Key.KEYS, index.value)
         found = NOTHING.union(*(visit.load(holder, key) for key in _keys(holder, index)))
         return found | holder.alone if holder.kind != "dict" and _may_be_slice(index.value) else found
-    if isinstance(holder, Data):
+    if isinstance(holder, PackageData):
         visit.identify(index.value)
         return packages.use(visit, holder)
     if isinstance(holder, Layer):
@@ -129,7 +129,7 @@ def store_item(visit: Visit, holders: Value, index: Selector, value: Value) -> N
         elif isinstance(holder, Tensor):
             tensors.read_index(visit, index.value)
             tensors.write(visit, holder.alone, value)
-        elif isinstance(holder, Data):
+        elif isinstance(holder, PackageData):
             packages.write(visit, holder, value | index.value)
         elif isinstance(holder, Instance) and classes.members(visit, holder.cls, "__setitem__"):
             calls.call_method(visit, holder.alone, "__setitem__", Arguments.of(index.value, value))

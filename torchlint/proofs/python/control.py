@@ -15,9 +15,9 @@ from torchlint.proofs.state.objects import (
     SCALAR,
     Arguments,
     Constant,
-    Data,
     Instance,
     Object,
+    PackageData,
     Scalar,
     Unknown,
     Value,
@@ -108,8 +108,8 @@ def jump(visit: Visit, node: ast.Break | ast.Continue) -> None:
     visit.is_live = False
 
 
-def raised(visit: Visit) -> Data:
-    return visit.heap.make(Data, "exception", None)
+def raised(visit: Visit) -> PackageData:
+    return visit.heap.make(PackageData, "exception", None)
 
 
 def throw(visit: Visit, node: ast.Raise) -> None:
@@ -183,7 +183,7 @@ def within(visit: Visit, node: ast.With) -> None:
 
 
 def _may_swallow(manager: Object) -> bool:
-    if isinstance(manager, Data):
+    if isinstance(manager, PackageData):
         return manager.maker.startswith("contextlib")
     return not isinstance(manager, (Wrapper, Scalar))
 
@@ -200,6 +200,6 @@ def _enter(visit: Visit, manager: Object) -> Value:
         calls.call_method(visit, manager.alone, "__exit__", Arguments.of(SCALAR, error, SCALAR))
         visit.mode = mode
         return calls.call_method(visit, manager.alone, "__enter__", Arguments())
-    elif isinstance(manager, Data):
+    elif isinstance(manager, PackageData):
         return packages.use(visit, manager)
     return manager.alone

@@ -11,13 +11,13 @@ from torchlint.proofs.state.objects import (
     Arguments,
     Class,
     Collection,
-    Data,
     Imported,
     Instance,
     Iterator,
     Key,
     Layer,
     Object,
+    PackageData,
     Scalar,
     Selector,
     Tensor,
@@ -61,7 +61,7 @@ def _items(visit: Visit, source: Object) -> Value:
         return NOTHING if source.alone == NONE else SCALAR
     if isinstance(source, Iterator):
         return _draw(visit, source)
-    if isinstance(source, Data):
+    if isinstance(source, PackageData):
         return packages.use(visit, source)
     if isinstance(source, Layer):
         return modules.entries(visit, source)
@@ -130,6 +130,6 @@ def _batches(visit: Visit, loader: Iterator) -> Value:
     batches = calls.call(visit, collate, Arguments.of(visit.collection("list", samples, loader).alone | lone))
     if collate and not any(isinstance(each, Scalar) for each in collate):
         return batches
-    batch = visit.heap.make(Data, "batch", visit.site(loader), True, True)
+    batch = visit.heap.make(PackageData, "batch", visit.site(loader), True, True)
     visit.store(batch, None, tensors.collate(visit, samples))
     return batches | packages.held_by(visit, batch) | lone

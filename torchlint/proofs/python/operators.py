@@ -16,13 +16,13 @@ from torchlint.proofs.state.objects import (
     Collection,
     CommandLine,
     Constant,
-    Data,
+    ElementKind,
     Imported,
     Instance,
     Iterator,
     Key,
     Layer,
-    Numbers,
+    PackageData,
     Scalar,
     Selector,
     Tensor,
@@ -59,7 +59,7 @@ _METHODS: dict[type[ast.AST], str] = {
 }
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _NUMBERS = frozenset({Tensor, Scalar, Constant})
-_RECORDS = (Collection, Data, Instance, CommandLine)
+_RECORDS = (Collection, PackageData, Instance, CommandLine)
 _JOINING = frozenset({"add", "mul", "or", "and", "sub", "xor"})
 
 
@@ -88,15 +88,15 @@ def binary(visit: Visit, operator: ast.operator, left: Value, right: Value) -> V
         has_scalars = any(isinstance(each, Scalar) for each in left) and any(isinstance(each, Scalar) for each in right)
         return _arithmetic(visit, name, left, right) | (SCALAR if has_scalars else NOTHING)
     result = _overloaded(visit, left, name, right) | _overloaded(visit, right, f"r{name}", left)
-    if only(both, Tensor) or tensors.graph_of(visit, only(both, Data)):
+    if only(both, Tensor) or tensors.graph_of(visit, only(both, PackageData)):
         result |= _arithmetic(visit, name, left, right)
     # A tensor on either side makes the result one. What follows is for operands that are none.
     left_rest, right_rest = (side - only(side, Tensor) for side in (left, right))
     if left >= UNKNOWN:
         result |= _of_unknown(visit, right)
-    if name == "mod" and only(left, Scalar, Data):  # It may be a format.
+    if name == "mod" and only(left, Scalar, PackageData):  # It may be a format.
         containers.load_item(visit, only(right, Instance), Selector(SCALAR))
-        result |= text.by_percent(visit, only(left, Scalar, Data), right)
+        result |= text.by_percent(visit, only(left, Scalar, PackageData), right)
     if name == "mul" and only(both, Tensor):  # It may be the count of a repetition.
         result |= only(both, Collection)
     if not (left_rest and right_rest):
@@ -106,11 +106,11 @@ def binary(visit: Visit, operator: ast.operator, left: Value, right: Value) -> V
         result |= _of_unknown(visit, left_rest)
     if only(left, Scalar, Imported) and only(right, Scalar, Imported):
         result |= SCALAR
-    if data := only(rest, Data):
+    if data := only(rest, PackageData):
         result |= packages.combined(visit, data)
     for kind in dict.fromkeys(each.kind for each in rest if isinstance(each, Collection) and name in _JOINING):
         made = visit.collection("list" if kind == "record" else kind)
-        containers.fill(visit, made, Arguments.of(only(rest, Collection, Data, Iterator)))
+        containers.fill(visit, made, Arguments.of(only(rest, Collection, PackageData, Iterator)))
         if kind == "list" and name not in ("add", "mul"):  # The keys of a dict are a set.
             visit.identify(made.alone)
         for each in only(rest, Collection) if kind == "dict" else ():
@@ -138,12 +138,12 @@ def in_place(visit: Visit, operator: ast.operator, target: Value, operand: Value
     if written := only(target, Tensor):
         tensors.write(visit, written, operand)
         result |= written | _overloaded(visit, operand, f"r{name}", written)
-    replaced = only(target, Data)
+    replaced = only(target, PackageData)
     for each in target - written:
         if isinstance(each, Collection) and each.kind in ("list", "set", "dict"):
             if name != "mul":
                 containers.fill(visit, each, Arguments.of(operand))
-        elif isinstance(each, Data):
+        elif isinstance(each, PackageData):
             packages.write(visit, each, operand)
         elif isinstance(each, Instance) and classes.members(visit, each.cls, f"__i{name}__"):
             result |= _overloaded(visit, each.alone, f"i{name}", operand)
@@ -186,10 +186,10 @@ def compare(visit: Visit, operator: ast.cmpop, left: Value, right: Value) -> Val
     result |= both & UNKNOWN
     if only(left, *_RECORDS) and only(right, *_RECORDS):  # Their items are equal if they are the same object.
         visit.identify(only(both, *_RECORDS))
-    if only(both, Data):
-        result |= visit.heap.make(Data, "comparison", visit.area).alone
+    if only(both, PackageData):
+        result |= visit.heap.make(PackageData, "comparison", visit.area).alone
     if only(both, Tensor):
         visit.obligation.recorded(visit, tensors.graph_of(visit, both))
-        result |= tensors.make(visit, NOTHING, numbers=Numbers.WHOLE)
+        result |= tensors.make(visit, NOTHING, numbers=ElementKind.WHOLE)
     is_tensor = (all if name in ("eq", "ne") else any)(side and side == only(side, Tensor) for side in (left, right))
     return result if is_tensor else result | SCALAR

@@ -19,9 +19,9 @@ from torchlint.proofs.state.objects import (
     Cell,
     Collection,
     Constant,
-    Data,
     Key,
     Object,
+    PackageData,
     Super,
     Tensor,
     TensorMethod,
@@ -33,7 +33,7 @@ P = ParamSpec("P")
 T = TypeVar("T", bound=Object)
 _DERIVED = frozenset({Key.BASES, Key.GRAPHS_INSIDE})
 _MAX_STRINGS = 12
-_PASSIVE = (Collection, Data, Tensor)
+_PASSIVE = (Collection, PackageData, Tensor)
 
 
 @dataclass(eq=False)
@@ -105,7 +105,7 @@ class Heap:
             reader.is_stale = True
         changed.readers.clear()
 
-    def graphs_inside(self, holder: Collection | Data) -> Cell:
+    def graphs_inside(self, holder: Collection | PackageData) -> Cell:
         """It is kept up to date, so that its readers need not look again at each thing that is put in."""
         inside = holder.fields.cells.get(Key.GRAPHS_INSIDE)
         if inside is None:
@@ -115,11 +115,11 @@ class Heap:
 
     def _collect(self, inside: Cell, held: Value) -> None:
         for each in held:
-            if type(each) is Unknown or (type(each) is Data and each.maker == UNPICKLED):
+            if type(each) is Unknown or (type(each) is PackageData and each.maker == UNPICKLED):
                 self._grow(inside, KEPT)
             if type(each) is Tensor:
                 source = cell_of(each, Key.GRAPH)
-            elif type(each) is Collection or type(each) is Data:
+            elif type(each) is Collection or type(each) is PackageData:
                 source = self.graphs_inside(each)
             else:
                 continue

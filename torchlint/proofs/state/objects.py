@@ -119,7 +119,7 @@ SLICE = Scalar(12).alone
 FIRST_SERIAL = 13
 
 
-class Numbers(Enum):
+class ElementKind(Enum):
     """What a tensor's elements are sure to be."""
 
     FLOATING = auto()
@@ -133,7 +133,7 @@ class Tensor(Object):
     site: Hashable
     saves: bool = False
     """Every path through its graph starts at an operation that saved tensors."""
-    numbers: Numbers | None = None
+    numbers: ElementKind | None = None
     is_spent: bool = False
     """A backward pass has freed them, so another would raise."""
 
@@ -233,7 +233,7 @@ class Layer(Object):
 
 
 @dataclass(eq=False)
-class Data(Object):
+class PackageData(Object):
     """What a package with a table made: an array, a batch, an optimizer, a file. It may act as anything it holds."""
 
     maker: str

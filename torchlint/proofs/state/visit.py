@@ -20,10 +20,10 @@ from torchlint.proofs.state.objects import (
     Class,
     Collection,
     Constant,
-    Data,
     Function,
     Key,
     Object,
+    PackageData,
     Scalar,
     Scope,
     Value,
@@ -319,7 +319,7 @@ class Visit:
             self.heap.wake(cells[Key.NAMES])
         self.write(holder, Key.ANY if key is None else key, value)
         self.write(holder, Key.ALL, value)
-        if key is None and type(holder) is not Data:
+        if key is None and type(holder) is not PackageData:
             self.heap.add(holder, Key.COMPUTED, value)
         elif private := private_name(key):
             self.store(holder, private, value)
