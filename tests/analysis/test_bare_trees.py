@@ -107,3 +107,13 @@ def test_a_function_that_libcst_rejects_hides_no_other_finding(monkeypatch):
     monkeypatch.setattr(parsing, "parse_module", parse)
     score = "(model, x):\n    model.eval()\n    return model(x).item()"
     assert_marked(f"import torch\ndef rejected{score}\ndef score{score}  # expect: TL401\n", Path("script.py"))
+
+
+@pytest.mark.parametrize("flag", ["args.train", "args['train']", "is_training(args)", "(args.phase == 'train')"])
+def test_a_message_can_quote_a_test_that_has_no_layout_yet(flag):
+    text = (
+        f"import torch\ndef run(model, loader, args):\n    model.train({flag})\n    for x in loader:\n"
+        f"        loss = model(x).sum()  # expect: TL401\n        if {flag}:\n            loss.backward()\n"
+        "        print(loss.item())\n"
+    )
+    assert_marked(text, Path("script.py"))

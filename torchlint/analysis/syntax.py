@@ -106,14 +106,20 @@ def _same_field(left: object, right: object) -> bool:
     return left == right
 
 
+def lay_out(node: cst.CSTNode) -> None:
+    """Call it before reading or copying the brackets, whitespace or comments in `node`."""
+    for each in walk(node):
+        if tree := owner_of(each):
+            tree.lay_out()
+
+
 def unparse(node: cst.CSTNode) -> str:
     """A name, attribute, call or subscript comes without the parentheses around it."""
     if (place := place_of(node)) and (tree := owner_of(node)):
         return tree.source(place)
-    for each in walk(node):
-        if tree := owner_of(each):
-            tree.lay_out()
-    return _EMPTY_MODULE.code_for_node(node.with_changes(lpar=(), rpar=()) if isinstance(node, PLACED) else node)
+    lay_out(node)
+    is_enclosed = isinstance(node, PLACED) and node.lpar
+    return _EMPTY_MODULE.code_for_node(node.with_changes(lpar=(), rpar=()) if is_enclosed else node)
 
 
 def target_names(target: cst.CSTNode) -> Iterator[str]:

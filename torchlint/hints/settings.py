@@ -21,7 +21,8 @@ def default_of(project: Project, name: str) -> int | None:
         return own
     may_declare = _declaration(name).search  # It only spares parsing, so comments change no result.
     paths = dict.fromkeys(path for word in (name, *frameworks.DECLARATIONS) for path in project.candidates(word))
-    holding = (path for path in sorted(paths) if may_declare(project.text(path) or ""))
+    part, texts = max(name.split("_"), key=len), ((path, project.text(path) or "") for path in sorted(paths))
+    holding = (path for path, text in texts if part in text and may_declare(text))
     defaults = filter(None, (project.extract(path, _default, name) for path in holding))
     return max(islice(defaults, _MAX_DECLARATIONS), default=None)
 

@@ -282,17 +282,17 @@ class FileIndex:
         rows = ((each, nodes.first_row(each.node), getattr(each.node, "end_lineno", 0)) for each in self.functions)
         return [(function, lengths[first - 1] + first - 1, lengths[last] + last) for function, first, last in rows]
 
+    @cached_property
+    def _by_row(self) -> dict[int, FunctionIndex]:
+        """The rows with code."""
+        found = {row: self.top for row, line in enumerate(self.text.split("\n"), 1) if line.strip()}
+        for each in self.functions:
+            found |= dict.fromkeys(range(nodes.first_row(each.node), getattr(each.node, "end_lineno", 0) + 1), each)
+        return found
+
     def functions_on(self, rows: range) -> set[FunctionIndex]:
-        """Those that have one of these rows, and the top level if a row is in none."""
-        own = {
-            each: range(nodes.first_row(each.node), getattr(each.node, "end_lineno", 0) + 1) for each in self.functions
-        }
-        found = {each for each, span in own.items() if span.start < rows.stop and rows.start < span.stop}
-        lines = self.text.split("\n")
-        outside = set(rows).difference(*(own[each] for each in found))
-        return (
-            found | {self.top} if any("".join(lines[row - 1 : row]).strip() for row in outside) or not found else found
-        )
+        """Those that have one of these rows. The top level has the rest."""
+        return {self._by_row[row] for row in rows if row in self._by_row} or {self.top}
 
     def functions_holding(self, *words: str) -> list[FunctionIndex]:
         """The functions to ask about `words`. Their text only ever rules one out, which spares walking it."""

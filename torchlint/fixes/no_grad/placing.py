@@ -122,6 +122,7 @@ def flag_for(test: cst.CSTNode, holds: bool) -> str:
     """The argument of `set_grad_enabled` that keeps grad on where `test` holds, or fails. It takes only a `bool`."""
     if type(test) is cst.UnaryOperation and type(test.operator) is cst.Not:
         return flag_for(test.expression, not holds)
+    syntax.lay_out(test)
     text = re.sub(r"\s*\n\s*", " ", syntax.unparse(test.with_changes(lpar=(), rpar=())))
     if holds:
         return text if type(test) is cst.Comparison else f"bool({text})"

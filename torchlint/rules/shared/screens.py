@@ -1,4 +1,4 @@
-"""Tests on a function's index that rule findings out, so that most functions are never parsed by libcst."""
+"""Tests on a function's index that rule findings out, so that most functions are never walked."""
 
 from __future__ import annotations
 
