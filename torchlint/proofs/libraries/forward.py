@@ -76,12 +76,9 @@ def run_layer(visit: Visit, layer: Layer, arguments: Arguments) -> Value:
     tensors.overwrite(visit, only(held, Tensor))  # Running statistics.
     inside = held if effects.is_leaf(layer.name) else _spread(visit, held)
     parts = frozenset(each for each in inside if not isinstance(each, (Scalar, Tensor, Collection, PackageData)))
-    if (
-        (short in effects.FAST_PATH_LAYERS or modules.is_part(layer))
-        and _may_be_fused(visit, layer)
-        and not _is_plain_encoder(visit, layer, arguments)
-    ):
-        visit.obligation.on_fast_path(visit, tensors.graph_of(visit, given))
+    if (short in effects.FAST_PATH_LAYERS or modules.is_part(layer)) and _may_be_fused(visit, layer):
+        is_plain = _is_plain_encoder(visit, layer, arguments)
+        visit.obligation.on_fast_path(visit, tensors.graph_of(visit, given), is_plain=is_plain)
     if not short and any(may_be_true(visit.read(layer, option)) for option in effects.OPAQUE_OPTIONS):
         return unknown.run(visit, layer.alone | given)
     is_in_place = layer.is_in_place or may_be_true(visit.read(layer, "inplace"))
@@ -174,7 +171,7 @@ def _may_be_fused(visit: Visit, layer: Layer) -> bool:
 
 
 def _is_plain_encoder(visit: Visit, layer: Layer, arguments: Arguments) -> bool:
-    """One as torch makes it, given no mask, computes the same on its fused path."""
+    """One as torch makes it, given no mask, computes the same on its fused path, unless autocast is on."""
     if len(arguments.positional) != 1 or may_be_true(arguments.without_first().everything):
         return False
     held = modules.descendants(visit, layer)

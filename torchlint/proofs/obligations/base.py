@@ -59,7 +59,8 @@ class Obligation:
         if graph >= DROPPED:
             visit.gap("looks at the graph")
 
-    def on_fast_path(self, visit: Visit, graph: Value) -> None:
+    def on_fast_path(self, visit: Visit, graph: Value, *, is_plain: bool) -> None:
+        """A plain encoder's gives another dtype under autocast, which only some obligations follow."""
         if graph >= DROPPED:
             visit.gap("may take a fused path without a graph, which can give other results")
 

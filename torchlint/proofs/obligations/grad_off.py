@@ -94,8 +94,9 @@ class GradOffObligation(Obligation):
         self.on_grad_mode(visit)
         super().on_differentiate(visit, graph)
 
-    def on_fast_path(self, visit: Visit, graph: Value) -> None:
-        super().on_fast_path(visit, DROPPED if visit.is_edited else graph)
+    def on_fast_path(self, visit: Visit, graph: Value, *, is_plain: bool) -> None:
+        if not is_plain or visit.mode & AUTOCAST:
+            super().on_fast_path(visit, DROPPED if visit.is_edited else graph, is_plain=is_plain)
 
     def on_unknown(self, visit: Visit) -> None:
         """The function is interpreted to its end, since its other claims are likely to fail in the same way."""
