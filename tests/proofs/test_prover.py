@@ -195,6 +195,22 @@ def test_a_fix_heeds_a_caller(tmp_path, capsys, files):
     )
 
 
+@pytest.mark.parametrize(
+    ("source", "is_nested"),
+    [("{}", False), ("{}  # classes\n# Seems right.", False), ("print({})", True), ("{}\nnet.train()", True)],
+)
+def test_a_notebooks_cell_still_shows_its_value(tmp_path, source, is_nested):
+    start = "import torch\nnet = torch.nn.Linear(2, 2)\nnet.eval()"
+    cells = [{**CELL, "source": each} for each in (start, source.format("net(torch.ones(2)).tolist()"), "net")]
+    path = tmp_path / "look.ipynb"
+    path.write_text(json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": {}, "cells": cells}))
+    for flags in ([], ["--unsafe-fixes"]):
+        main([str(path), "--no-cache", "--minor", "--fix", *flags])
+        lines = "".join(json.loads(path.read_text())["cells"][1]["source"]).splitlines()
+        assert next(line for line in lines if "tolist" in line).startswith(" ") == is_nested
+    assert "no_grad" in path.read_text()
+
+
 def test_a_fix_heeds_files_past_the_limit(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(roots, "MAX_FILES", 2)
     assert "safe" not in applicability(tmp_path, {"a.py": "", "b.py": "", "zoo/look.py": SALIENCY}, capsys)

@@ -1,4 +1,5 @@
-from rewriting_harness import fixed
+import pytest
+from rewriting_harness import findings, fixed, program
 
 EVALUATE = """
 
@@ -17,3 +18,19 @@ def test_torch_from_a_star_import_is_not_imported_again():
     after = fixed("from common import *\n" + EVALUATE.format(" / torch.ones(1)"), "TL401")
     assert "torch.no_grad()" in after
     assert "import torch" not in after
+
+
+@pytest.mark.parametrize("ending", ["\n    import torch.onnx", "\n    if loader:\n        import torch.onnx"])
+def test_torch_is_not_used_above_the_functions_own_import(ending):
+    assert [each.fix for each in findings(program(EVALUATE.format(ending)))] == [None]
+
+
+def test_torch_is_used_below_the_functions_own_import():
+    text = program(EVALUATE.format("").replace("    model.eval()", "    import torch.onnx\n    model.eval()"))
+    assert "torch.no_grad()" in fixed(text, "TL401")
+
+
+def test_a_method_named_torch_is_not_taken_for_the_package():
+    method = EVALUATE.format("").replace("(model,", "(self, model,").replace("\n", "\n    ")
+    text = program(f"class Scores:\n    def torch(self):\n        return self.values{method}")
+    assert [each.fix for each in findings(text)] == [None]

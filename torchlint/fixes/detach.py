@@ -78,7 +78,7 @@ class Detaching:
             self.edits += edits(editor, node)
             self.tensors.append(editor.offsets(_before_copies(node)))
             return True
-        named = editor.name_for("torch.is_tensor")
+        named = editor.name_for("torch.is_tensor", node)
         holds_others = any(type(source) is Container for value in values for source in _alternatives(value))
         if named is None or syntax.dotted(node) is None or holds_others:
             return False
@@ -128,7 +128,7 @@ def _entries(editor: Editor, node: cst.BaseExpression, holders: list[Container])
     item, imports = editor.fresh_name("value"), list[Edit]()
     detached = f"{item}.detach()"
     if not all(map(graphs.is_tensor, contents)) or any(holder.unknown_contents for holder in holders):
-        if (named := editor.name_for("torch.is_tensor")) is None:
+        if (named := editor.name_for("torch.is_tensor", node)) is None:
             return []
         detached, imports = f"{detached} if {named[0]}({item}) else {item}", named[1]
     source, key = editor.source(node), editor.fresh_name("key")

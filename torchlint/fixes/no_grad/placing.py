@@ -26,6 +26,8 @@ _IsFree = Callable[[cst.CSTNode], bool]
 
 _MAX_INDENTED = 15
 _REPORTING = frozenset({"debug", "info", "log", "print", "write"})
+_SHOWING = frozenset({"display", "imshow", "plot", "print"})
+_END_OF_CELL = re.compile(r".*\n([ \t]*#.*\n)*[ \t]*(\n|\Z)")
 _OPPOSITES: dict[type[cst.BaseCompOp], type[cst.BaseCompOp]] = {
     one: other
     for pair in ((cst.Equal, cst.NotEqual), (cst.Is, cst.IsNot), (cst.In, cst.NotIn))
@@ -52,7 +54,7 @@ def placements(
     That is asked in all contexts, unless some are given.
     """
     editor = Editor(subject)
-    named = editor.name_for("torch.set_grad_enabled" if condition else "torch.no_grad")
+    named = editor.name_for("torch.set_grad_enabled" if condition else "torch.no_grad", *sites)
     if named is None:
         return
     switch, imports = f"{named[0]}({condition or ''})", named[1]
@@ -150,9 +152,22 @@ def _suspends(node: cst.CSTNode) -> bool:
     return any(isinstance(each, cst.Yield | cst.Await | cst.Asynchronous) for each in syntax.walk(node))
 
 
+def _is_displayed(editor: Editor, line: cst.BaseStatement) -> bool:
+    """Whether it may end a notebook's cell, which shows the value of an expression only if that is in no block."""
+    last = line.body[-1] if type(line) is cst.SimpleStatementLine else None
+    if type(last) is not cst.Expr or editor.indent(line) or not (editor.procedure.file.path or "").endswith(".ipynb"):
+        return False
+    following = editor.text[editor.span(line).end :]
+    return syntax.last_name(last.value) not in _SHOWING and bool(_END_OF_CELL.match(following))
+
+
+def _can_nest(editor: Editor, line: cst.BaseStatement) -> bool:
+    return not _suspends(line) and not _is_displayed(editor, line)
+
+
 def _plain_line(editor: Editor, site: cst.CSTNode) -> cst.BaseStatement | None:
     line = editor.line(site)
-    return line if type(line) is cst.SimpleStatementLine and not _suspends(line) else None
+    return line if type(line) is cst.SimpleStatementLine and _can_nest(editor, line) else None
 
 
 def _widest(editor: Editor, site: cst.CSTNode, is_free: _IsFree) -> cst.BaseStatement | None:
@@ -164,10 +179,10 @@ def _widest(editor: Editor, site: cst.CSTNode, is_free: _IsFree) -> cst.BaseStat
     for candidate in (*reversed(loops), statement, *one_liners):
         line = editor.line(candidate)
         defines = line and any(isinstance(each, cst.FunctionDef | cst.ClassDef) for each in syntax.walk(line))
-        if line is not None and not defines and not _suspends(line) and is_free(candidate):
+        if line is not None and not defines and _can_nest(editor, line) and is_free(candidate):
             return line
     holder = subject.parents.get(statement)
-    if type(holder) is cst.SimpleStatementLine and not _suspends(holder) and all(map(is_free, holder.body)):
+    if type(holder) is cst.SimpleStatementLine and _can_nest(editor, holder) and all(map(is_free, holder.body)):
         return holder
     return None
 

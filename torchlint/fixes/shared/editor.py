@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 from itertools import chain, count
 
 import libcst as cst
 
 from torchlint.analysis import syntax
+from torchlint.analysis.definitions import Procedure
 from torchlint.analysis.subject import Subject
 from torchlint.analysis.trees.parsing import TextRange
 from torchlint.findings.safety import Gap, Offsets
-from torchlint.project.index import Import, bound_by
+from torchlint.project.index import FunctionIndex, Import, bound_by
 from torchlint.project.lazy import cached_property
 from torchlint.source.edits import Edit
 from torchlint.tables import frameworks
@@ -165,9 +167,13 @@ class Editor:
             name for name in candidates if name not in taken and not self.procedure.file.namespace.binding(name)
         )
 
-    def name_for(self, full_name: str) -> tuple[str, list[Edit]] | None:
-        """How to spell something of torch's here, such as `torch.no_grad`, with the import that it needs if any."""
-        shadowed = self._local_names()
+    def name_for(self, full_name: str, *uses: cst.CSTNode) -> tuple[str, list[Edit]] | None:
+        """How to spell something of torch's here, such as `torch.no_grad`, with the import that it needs if any.
+
+        It is to be used at `uses`, or else at the end of the function.
+        """
+        start = min((self.span(each).start for each in uses), default=len(self.text))
+        shadowed = self._local_names(self.text.count("\n", 0, start) + 1)
         for name, imported in self._imports:
             known = f"{imported.module}.{imported.attribute}" if imported.attribute else imported.module
             is_reachable = full_name == known or (
@@ -194,13 +200,24 @@ class Editor:
         """If not, the file may be meant to load without torch, which an added import would end."""
         return any(each.module.partition(".")[0] in frameworks.TORCH_FAMILY for _, each in self._imports)
 
-    def _local_names(self) -> set[str]:
+    def _local_names(self, row: int) -> set[str]:
+        """Those that may not mean on that row, or in a decorator above it, what they do at the top level."""
         found, procedure = set(), self.procedure
         while procedure is not None and not procedure.is_top_level:
             parameters = syntax.walk(procedure.node.params)  # type: ignore[union-attr]
             found |= procedure.local_names | {each.name.value for each in parameters if type(each) is cst.Param}
+            found |= {*procedure.index.assigned, *procedure.index.defined} - {procedure.name}
+            found |= _imported(procedure.index.nodes(ast.Import, ast.ImportFrom)) - self._imported_above(procedure, row)
+            if isinstance(procedure.index, FunctionIndex) and procedure.index.owner:
+                found.update(each.name for each in procedure.index.owner.node.body if isinstance(each, ast.FunctionDef))
             procedure = procedure.parent  # type: ignore[assignment]
         return found
+
+    @staticmethod
+    def _imported_above(procedure: Procedure, row: int) -> set[str]:
+        """A function's own `import torch.onnx` makes `torch` its variable, which is unbound until then."""
+        body = procedure.index.node.body if isinstance(procedure.index, FunctionIndex) else []
+        return _imported(each for each in body if isinstance(each, ast.Import | ast.ImportFrom) and each.lineno < row)
 
     @cached_property
     def _imports(self) -> list[tuple[str, Import]]:
@@ -253,6 +270,10 @@ def _sets_up_imports(statement: cst.CSTNode) -> bool:
     return is_magic or (
         "torch" not in used and not used.isdisjoint({"matplotlib", "os", "sys", "warnings", "__file__"})
     )
+
+
+def _imported(statements: Iterable[ast.Import | ast.ImportFrom]) -> set[str]:
+    return {name for each in statements for name, _ in bound_by(each)}
 
 
 def _must_succeed(attempt: ast.Try) -> bool:
