@@ -34,3 +34,30 @@ def test_a_method_named_torch_is_not_taken_for_the_package():
     method = EVALUATE.format("").replace("(model,", "(self, model,").replace("\n", "\n    ")
     text = program(f"class Scores:\n    def torch(self):\n        return self.values{method}")
     assert [each.fix for each in findings(text)] == [None]
+
+
+OTHER_MEANINGS = {
+    "a loop's variable": "for T in (1, 2):\n    pass\n",
+    "a global": "def calibrate():\n    global T\n    T = 2\n",
+    "a function": "def T(x):\n    return x\n",
+    "another import": "import torchvision.transforms as T\n",
+    "a star import": "from config import *\n",
+}
+
+
+@pytest.mark.parametrize("other", OTHER_MEANINGS.values(), ids=OTHER_MEANINGS)
+def test_an_alias_with_another_meaning_is_not_used(other):
+    after = fixed(f"import torch as T\n{other}{EVALUATE.format('')}", "TL401")
+    assert "import torch\n" in after
+    assert "@torch.no_grad()" in after
+
+
+@pytest.mark.parametrize(("member", "spelt"), [("T = 2.0", "torch"), ("def scale(self):\n        T = 2.0", "T")])
+def test_a_decorator_avoids_an_alias_that_its_class_hides(member, spelt):
+    method = EVALUATE.format("").replace("(model,", "(self, model,").replace("\n", "\n    ")
+    assert f"@{spelt}.no_grad()" in fixed(f"import torch as T\nclass Scores:\n    {member}{method}", "TL401")
+
+
+def test_torch_is_not_used_above_a_scripts_import():
+    text = "from torch import nn\nnet = nn.Linear(2, 2).eval()\nfor x in data:\n    print(net(x).argmax().item())\n"
+    assert [each.fix for each in findings(text + "import torch\n")] == [None]

@@ -173,13 +173,14 @@ class Editor:
         It is to be used at `uses`, or else at the end of the function.
         """
         start = min((self.span(each).start for each in uses), default=len(self.text))
-        shadowed = self._local_names(self.text.count("\n", 0, start) + 1)
-        for name, imported in self._imports:
+        row = self.text.count("\n", 0, start) + 1
+        shadowed = self._local_names(row) | self._rebound_names
+        for name, imported in self._imports_above(row):
             known = f"{imported.module}.{imported.attribute}" if imported.attribute else imported.module
             is_reachable = full_name == known or (
                 full_name.startswith(known + ".") and "." not in full_name[len(known) + 1 :]
             )
-            if is_reachable and not imported.level and name not in shadowed:
+            if is_reachable and not imported.level and name not in shadowed and self._is_sole(name, imported):
                 return name + full_name[len(known) :], []
         module, _, last = full_name.rpartition(".")
         if module == "torch" and module not in shadowed and self._has_torch_by_star():
@@ -198,7 +199,23 @@ class Editor:
     @cached_property
     def has_loaded_torch(self) -> bool:
         """If not, the file may be meant to load without torch, which an added import would end."""
-        return any(each.module.partition(".")[0] in frameworks.TORCH_FAMILY for _, each in self._imports)
+        imports = self._imports_above(self.text.count("\n") + 1)
+        return any(each.module.partition(".")[0] in frameworks.TORCH_FAMILY for _, each in imports)
+
+    @cached_property
+    def _rebound_names(self) -> set[str]:
+        """The file's variables that something other than an import sets, as `for t in` after `import torch as t`."""
+        file = self.procedure.file.index
+        declared = (each for function in file.functions_holding("global") for each in function.nodes(ast.Global))
+        return file.top.assigned.union(*(each.names for each in declared), (each.name for each in file.definitions))
+
+    def _is_sole(self, name: str, imported: Import) -> bool:
+        """Whether no other import may take the name over. Only an alias is likely to mean two things."""
+        if name == (imported.attribute or imported.module):
+            return True
+        imports = self.procedure.file.index.imports
+        later = imports[imports.index((name, imported)) :]
+        return not any(other != imported and bound in (name, "*") for bound, other in later)
 
     def _local_names(self, row: int) -> set[str]:
         """Those that may not mean on that row, or in a decorator above it, what they do at the top level."""
@@ -209,7 +226,8 @@ class Editor:
             found |= {*procedure.index.assigned, *procedure.index.defined} - {procedure.name}
             found |= _imported(procedure.index.nodes(ast.Import, ast.ImportFrom)) - self._imported_above(procedure, row)
             if isinstance(procedure.index, FunctionIndex) and procedure.index.owner:
-                found.update(each.name for each in procedure.index.owner.node.body if isinstance(each, ast.FunctionDef))
+                owner = procedure.index.owner
+                found |= owner.assigned | {each.name for each in owner.members}
             procedure = procedure.parent  # type: ignore[assignment]
         return found
 
@@ -219,12 +237,11 @@ class Editor:
         body = procedure.index.node.body if isinstance(procedure.index, FunctionIndex) else []
         return _imported(each for each in body if isinstance(each, ast.Import | ast.ImportFrom) and each.lineno < row)
 
-    @cached_property
-    def _imports(self) -> list[tuple[str, Import]]:
+    def _imports_above(self, row: int) -> list[tuple[str, Import]]:
         """Those that are sure to have run before this code: at the top level, unconditional, and above it."""
         procedure, found = self.procedure.outermost, list[tuple[str, Import]]()
         start = len(self.text) if procedure.is_top_level else procedure.fragment.span(procedure.node).start
-        last_row = self.text.count("\n", 0, start) + 1
+        last_row = min(row, self.text.count("\n", 0, start) + 1)
         for statement in procedure.file.index.tree.body:
             for each in statement.body if type(statement) is ast.Try and _must_succeed(statement) else [statement]:
                 if isinstance(each, ast.Import | ast.ImportFrom) and each.lineno <= last_row:
