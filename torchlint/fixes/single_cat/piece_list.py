@@ -181,7 +181,8 @@ class PieceList:
             joined = [operands[0] for name, operands in operations if operands and name in torch_api.CONCATENATIONS]
             is_join = len(joined) == len(operations) == 1 and syntax.dotted(joined[0]) in lists
             is_release = cst.Del in map(type, syntax.walk(each)) and variables.bound(each) <= lists
-            if not (is_release or is_join) or variables.mentions(each, self.name) or variables.jumps(each):
+            is_shown = cst.Expr in map(type, syntax.walk(each))  # A notebook shows it only at the end of its cell.
+            if not (is_release or is_join) or is_shown or variables.mentions(each, self.name) or variables.jumps(each):
                 break
             line = each
         return line

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import builtins
 import os
+from functools import partial
 
 from torchlint.project import nodes
 from torchlint.proofs.libraries import packages
-from torchlint.proofs.python import attributes, names, statements
+from torchlint.proofs.python import attributes, names, notebooks, statements
 from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Imported, Object, Scope, Value
 from torchlint.proofs.state.visit import Visit, WholeProgram
 from torchlint.tables import effects
@@ -25,7 +26,10 @@ def start_module(program: WholeProgram, path: str) -> Scope | None:
         if tree is None and not is_folder:
             return None
         scope = program.modules[path] = program.heap.make(Scope, path, tree, None)
-        if tree is not None:
+        if tree is not None and path.lower().endswith(".ipynb"):
+            run = partial(notebooks.run, tree.body, notebooks.names_in_magics(path))
+            program.start(scope, scope, run, is_outside=False)
+        elif tree is not None:
             program.start(scope, scope, lambda visit: statements.block(visit, tree.body), is_outside=False)
     return program.modules[path]
 

@@ -1,0 +1,61 @@
+"""IPython uses a notebook's values in ways that its Python text does not show."""
+
+import json
+
+import pytest
+
+from torchlint.lint.fix_passes import fix_document
+from torchlint.project.config import Settings
+from torchlint.project.workspace import Workspace
+from torchlint.source.loading import load
+
+PREDICT = """import torch
+net = torch.nn.Linear(4, 3)
+x = torch.randn(2, 4)
+net.eval()
+logits = net(x)
+print(logits.argmax(1))"""
+GATHER = """import torch
+bank = torch.empty(0, 8)
+labels = []
+for i in range(40):
+    bank = torch.cat([bank, torch.randn(2, 8)])
+    labels.append(torch.ones(2))
+"""
+NEEDING_THE_OLD_CODE = {
+    "the last value": [PREDICT, "logits.sum()", "_.backward()"],
+    "a numbered value": [PREDICT, "logits.sum()", "torch.autograd.grad(_2, net.bias)"],
+    "a script among the variables": [PREDICT, "%run -i saliency.py"],
+    "a magic with options": [PREDICT, "%prun -s cumulative logits.sum().backward()"],
+    "a setup statement": [PREDICT, "%%timeit -n1 -r1 logits.sum().backward()\npass"],
+    "an assignment that does not last": [PREDICT, "%timeit logits = x.relu()", "logits.sum().backward()"],
+    "a package's cell magic": [PREDICT, "%%snakeviz\nlogits.sum().backward()"],
+    "a shell command": [GATHER + "    !echo {len(bank)} rows"],
+}
+
+
+def safely_fixed(folder, sources):
+    cells = [{"cell_type": "code", "metadata": {}, "source": source} for source in sources]
+    path = folder / "look.ipynb"
+    path.write_text(json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": {}, "cells": cells}))
+    settings = Settings(frozenset({"TL302", "TL401"}), minor=True)
+    result = fix_document(load(path.read_bytes(), path), path, settings, Workspace(), unsafe=False)
+    assert result.error is None
+    return ["".join(cell["source"]) for cell in json.loads(result.fixed)["cells"]]
+
+
+@pytest.mark.parametrize("cells", NEEDING_THE_OLD_CODE.values(), ids=NEEDING_THE_OLD_CODE)
+def test_what_ipython_may_use_is_left_alone(tmp_path, cells):
+    assert safely_fixed(tmp_path, cells) == cells
+
+
+@pytest.mark.parametrize(
+    "other", ["%matplotlib inline", "!ls logits", "%cd net", "%time net.eval()", "%%time\nnet.eval()", "%%bash\nls net"]
+)
+def test_ordinary_magics_cost_no_fix(tmp_path, other):
+    assert "no_grad" in safely_fixed(tmp_path, [PREDICT, other])[0]
+
+
+def test_a_late_cat_leaves_the_shown_value_at_the_end_of_its_cell(tmp_path):
+    (cell,) = safely_fixed(tmp_path, [GATHER + "torch.cat(labels)"])
+    assert cell.endswith("bank = torch.cat(bank)\ntorch.cat(labels)")
