@@ -5,6 +5,7 @@ import json
 import pytest
 
 from torchlint.lint.fix_passes import fix_document
+from torchlint.lint.one_document import lint
 from torchlint.project.config import Settings
 from torchlint.project.workspace import Workspace
 from torchlint.source.loading import load
@@ -59,3 +60,13 @@ def test_ordinary_magics_cost_no_fix(tmp_path, other):
 def test_a_late_cat_leaves_the_shown_value_at_the_end_of_its_cell(tmp_path):
     (cell,) = safely_fixed(tmp_path, [GATHER + "torch.cat(labels)"])
     assert cell.endswith("bank = torch.cat(bank)\ntorch.cat(labels)")
+
+
+def test_a_proof_rests_on_the_magics_too(tmp_path):
+    path, settings = tmp_path / "look.ipynb", Settings(frozenset({"TL401"}), minor=True)
+    safely_fixed(tmp_path, [PREDICT, "%prun len(x)"])
+    linted = lint(load(path.read_bytes(), path), path, settings, Workspace())
+    assert linted.diagnostics[0].fix.safe
+    assert Workspace().still_holds(linted.dependencies)
+    path.write_text(path.read_text().replace("len(x)", "logits.sum().backward()"))
+    assert not Workspace().still_holds(linted.dependencies)

@@ -119,6 +119,7 @@ class Workspace:
         self._known_words.pop(name, None)
         self._texts.discard(name)
         self._answers.pop(f"text {name}", None)
+        self._answers.pop(f"bytes {name}", None)
         for words in self._filters.values():
             if name in words and words.update(name):
                 self._search.cache_clear()
@@ -149,6 +150,8 @@ class Workspace:
                 return self._search(subject)
             if kind == "text":
                 self._answers[question] = "", _digest(self.text(subject))
+            elif kind == "bytes":
+                self._answers[question] = "", _digest(read_bytes(subject))
             else:
                 answer = root_of(subject) if kind == "root" else _module_file(subject)
                 self._answers[question] = answer, _digest(answer)
@@ -203,6 +206,11 @@ class Project:
             return self._text
         self._ask(f"text {path}")
         return self._workspace.text(path)
+
+    def saved_bytes(self, path: str) -> bytes | None:
+        """For what a file's linted text leaves out, such as a notebook's magics."""
+        self._ask(f"bytes {path}")
+        return read_bytes(path)
 
     def index(self, path: str) -> FileIndex | None:
         """It is kept for as long as this view is."""

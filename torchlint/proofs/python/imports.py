@@ -27,7 +27,7 @@ def start_module(program: WholeProgram, path: str) -> Scope | None:
             return None
         scope = program.modules[path] = program.heap.make(Scope, path, tree, None)
         if tree is not None and path.lower().endswith(".ipynb"):
-            run = partial(notebooks.run, tree.body, notebooks.names_in_magics(path))
+            run = partial(notebooks.run, tree.body, notebooks.names_in_magics(program.project.saved_bytes(path)))
             program.start(scope, scope, run, is_outside=False)
         elif tree is not None:
             program.start(scope, scope, lambda visit: statements.block(visit, tree.body), is_outside=False)

@@ -6,7 +6,6 @@ import ast
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from torchlint.proofs.python import expressions, statements, unknown
 from torchlint.proofs.state.objects import NOTHING
@@ -29,11 +28,11 @@ _TAKES_TEXT = re.compile(
 _EVERYTHING = "*"
 
 
-def names_in_magics(path: str) -> set[str]:
+def names_in_magics(notebook: bytes | None) -> set[str]:
     """The variables of a notebook that are used in some way that its Python text does not show."""
     try:
-        cells = list(code_cells(json.loads(Path(path).read_bytes())))
-    except (OSError, ValueError, LookupError, TypeError, ParseError):
+        cells = list(code_cells(json.loads(notebook or b"")))
+    except (ValueError, LookupError, TypeError, ParseError):
         raise Unproved("the notebook's magics cannot be read") from None
     found: set[str] = set()
     for _, cell in cells:
