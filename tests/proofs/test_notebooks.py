@@ -23,6 +23,7 @@ for i in range(40):
     bank = torch.cat([bank, torch.randn(2, 8)])
     labels.append(torch.ones(2))
 """
+SCORE = ["def score(out):\n    return out.max().item()", PREDICT + "\nprint(score(logits))"]
 NEEDING_THE_OLD_CODE = {
     "the last value": [PREDICT, "logits.sum()", "_.backward()"],
     "a numbered value": [PREDICT, "logits.sum()", "torch.autograd.grad(_2, net.bias)"],
@@ -32,6 +33,13 @@ NEEDING_THE_OLD_CODE = {
     "an assignment that does not last": [PREDICT, "%timeit logits = x.relu()", "logits.sum().backward()"],
     "a package's cell magic": [PREDICT, "%%snakeviz\nlogits.sum().backward()"],
     "a shell command": [GATHER + "    !echo {len(bank)} rows"],
+    "a magic without its percent sign": [PREDICT, "lprun -f step step(logits)"],
+    "a script that replaces a function": [*SCORE[:1], "%run sensitivity.py", *SCORE[1:]],
+    "a reset": ["import torch", "%reset -f", "from torch import nn, randn\n" + PREDICT[13:].replace("torch.", "")],
+    "an exported magic": [PREDICT, "get_ipython().run_line_magic('time', 'logits.sum().backward()')"],
+    "an exported run": [*SCORE[:1], "get_ipython().run_line_magic('run', 'sensitivity.py')", *SCORE[1:]],
+    "a timed string": [PREDICT, "import timeit\ntimeit.timeit('logits.sum().backward()', 'from __main__ import *')"],
+    "a profiled string": [PREDICT, "import cProfile\ncProfile.run('logits.sum().backward()')"],
 }
 
 
@@ -55,6 +63,32 @@ def test_what_ipython_may_use_is_left_alone(tmp_path, cells):
 )
 def test_ordinary_magics_cost_no_fix(tmp_path, other):
     assert "no_grad" in safely_fixed(tmp_path, [PREDICT, other])[0]
+
+
+def test_a_run_replaces_nothing_that_is_defined_after_it(tmp_path):
+    assert "no_grad" in safely_fixed(tmp_path, ["%run helpers.py", SCORE[0], "%matplotlib inline", SCORE[1]])[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "user", "is_safe"),
+    [
+        ("look.ipynb", "%run look.ipynb", False),
+        ("look.ipynb", "import import_ipynb\nfrom look import logits", False),
+        ("look.py", "%run look.py", False),
+        ("01-look.py", "%run 01-look.py", False),
+        ("look.py", "%run other.py\n# Have a look.", True),
+    ],
+)
+def test_a_notebook_gets_the_variables_of_what_it_runs(tmp_path, name, user, is_safe):
+    def notebook(source):
+        return json.dumps({"cells": [{"cell_type": "code", "source": source.splitlines(keepends=True)}]}, indent=1)
+
+    path = tmp_path / name
+    path.write_text(notebook(PREDICT) if name.endswith(".ipynb") else PREDICT)
+    (tmp_path / "pyproject.toml").touch()
+    (tmp_path / "user.ipynb").write_text(notebook(user + "\nprint(logits)"))
+    linted = lint(load(path.read_bytes(), path), path, Settings(frozenset({"TL401"}), minor=True), Workspace())
+    assert linted.diagnostics[0].fix.safe == is_safe
 
 
 def test_a_late_cat_leaves_the_shown_value_at_the_end_of_its_cell(tmp_path):

@@ -39,6 +39,8 @@ def test_a_method_named_torch_is_not_taken_for_the_package():
 OTHER_MEANINGS = {
     "a loop's variable": "for T in (1, 2):\n    pass\n",
     "a global": "def calibrate():\n    global T\n    T = 2\n",
+    "a deleted name": "del T\n",
+    "an error": "try:\n    pass\nexcept OSError as T:\n    pass\n",
     "a function": "def T(x):\n    return x\n",
     "another import": "import torchvision.transforms as T\n",
     "a star import": "from config import *\n",
@@ -50,6 +52,11 @@ def test_an_alias_with_another_meaning_is_not_used(other):
     after = fixed(f"import torch as T\n{other}{EVALUATE.format('')}", "TL401")
     assert "import torch\n" in after
     assert "@torch.no_grad()" in after
+
+
+def test_a_member_that_is_imported_again_is_not_used():
+    text = f"from torch import no_grad\nfrom options import no_grad\n{EVALUATE.format('')}"
+    assert "@torch.no_grad()" in fixed(text, "TL401")
 
 
 @pytest.mark.parametrize(("member", "spelt"), [("T = 2.0", "torch"), ("def scale(self):\n        T = 2.0", "T")])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -40,7 +41,8 @@ def importers(project: Project) -> dict[str, bool]:
     found, pending = {project.path: False}, [project.path]
     for path in pending:
         folder, file = os.path.split(path)
-        stem = os.path.basename(folder) if file == "__init__.py" else file.removesuffix(".py")
+        stem = os.path.basename(folder) if file == "__init__.py" else os.path.splitext(file)[0]
+        found[path] |= _is_run_by_magic(project, path)
         if not stem.isidentifier():
             continue
         for other, is_read in project.each_naming(stem):
@@ -84,9 +86,22 @@ def may_be_loaded_by_name(project: Project) -> bool:
 
 def is_run_by_name(project: Project) -> bool:
     """Whether other code may run the linted script, and then read its variables."""
-    naming = set(project.files_naming(os.path.basename(project.path).removesuffix(".py")).paths) - {project.path}
+    stem = os.path.splitext(os.path.basename(project.path))[0]
+    naming = set(project.files_naming(stem).paths if stem.isidentifier() else project.candidates(stem)) - {project.path}
     runners = (path for word in ("exec", *effects.LOADER_WORDS) for path in project.files_naming(word).paths)
-    return any(path.endswith(".ipynb") for path in naming) or not naming.isdisjoint(runners)
+    is_of_notebook = any(path.endswith(".ipynb") for path in naming) or _is_run_by_magic(project, project.path)
+    return is_of_notebook or not naming.isdisjoint(runners)
+
+
+def _is_run_by_magic(project: Project, path: str) -> bool:
+    """A notebook's text leaves out its `%run`, which gives it all that the file defines."""
+    stem = os.path.splitext(os.path.basename(path))[0]
+    magic = re.compile(rf"(?:%run|run_line_magic)\b[^\n]{{0,200}}?(?<!\w){re.escape(stem)}(?!\w)")
+    others = set(project.candidates("run_line_magic")).union(
+        each for each in project.candidates("run") if each.endswith(".ipynb")
+    )
+    saved = (project.saved_bytes(other) or b"" for other in project.candidates(stem) if other in others)
+    return any(magic.search(data.decode(errors="replace")) for data in saved)
 
 
 def reaching(program: WholeProgram) -> list[Activation]:
@@ -196,7 +211,9 @@ def check_what_outsiders_get(program: WholeProgram, imported: dict[str, bool], i
     scripts = {activation.scope for activation in running if program.activations.get(activation.scope) is activation}
     for scope in program.modules.values():
         if scope in holders and (
-            is_run_by_name(program.project) if scope in scripts else is_open(scope.path) or not scripts
+            is_run_by_name(program.project) or (scope.path.endswith(".ipynb") and imported.get(scope.path))
+            if scope in scripts
+            else is_open(scope.path) or not scripts
         ):
             name = next((name for name, value in named_cells(scope).items() if not holders.isdisjoint(value)), "it")
             program.obligation.on_exported(f"the graph stays in `{name}`, which code out of sight can import")

@@ -105,6 +105,8 @@ MAX_DEPTH = 6
 """Longer names come from a loop that follows attributes."""
 # A file that loads modules by a computed name has one of these.
 LOADER_WORDS = ("import_module", "__import__", "spec_from_file_location", "SourceFileLoader", "runpy", "pydoc", "hydra")
+# A file that has strings run among its own variables has one of these.
+RUNS_TEXT = _set("get_ipython cProfile pdb timeit Timer line_profiler")
 _ALIASES = {
     **dict.fromkeys(
         ("tqdm.auto.tqdm", "tqdm.notebook.tqdm", "tqdm.autonotebook.tqdm", "tqdm.tqdm_notebook"), "tqdm.tqdm"

@@ -204,18 +204,21 @@ class Editor:
 
     @cached_property
     def _rebound_names(self) -> set[str]:
-        """The file's variables that something other than an import sets, as `for t in` after `import torch as t`."""
+        """The file's variables that something other than an import sets or deletes, as `for t in` or `del t`."""
         file = self.procedure.file.index
         declared = (each for function in file.functions_holding("global") for each in function.nodes(ast.Global))
-        return file.top.assigned.union(*(each.names for each in declared), (each.name for each in file.definitions))
+        written = {each.id for each in file.top.nodes(ast.Name) if type(each.ctx) is not ast.Load}
+        written.update(each.name for each in file.top.nodes(ast.ExceptHandler) if each.name)
+        return written.union(*(each.names for each in declared), (each.name for each in file.definitions))
 
     def _is_sole(self, name: str, imported: Import) -> bool:
-        """Whether no other import may take the name over. Only an alias is likely to mean two things."""
-        if name == (imported.attribute or imported.module):
+        """Whether no other import may take the name over. Only an alias is likely to be among a star's names."""
+        if name == imported.module:
             return True
+        rivals = (name,) if name == imported.attribute else (name, "*")
         imports = self.procedure.file.index.imports
         later = imports[imports.index((name, imported)) :]
-        return not any(other != imported and bound in (name, "*") for bound, other in later)
+        return not any(other != imported and bound in rivals for bound, other in later)
 
     def _local_names(self, row: int) -> set[str]:
         """Those that may not mean on that row, or in a decorator above it, what they do at the top level."""

@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import builtins
 import os
-from functools import partial
 
 from torchlint.project import nodes
 from torchlint.proofs.libraries import packages
-from torchlint.proofs.python import attributes, names, notebooks, statements
+from torchlint.proofs.python import attributes, hidden_code, names
 from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Imported, Object, Scope, Value
 from torchlint.proofs.state.visit import Visit, WholeProgram
 from torchlint.tables import effects
@@ -26,11 +25,9 @@ def start_module(program: WholeProgram, path: str) -> Scope | None:
         if tree is None and not is_folder:
             return None
         scope = program.modules[path] = program.heap.make(Scope, path, tree, None)
-        if tree is not None and path.lower().endswith(".ipynb"):
-            run = partial(notebooks.run, tree.body, notebooks.names_in_magics(program.project.saved_bytes(path)))
-            program.start(scope, scope, run, is_outside=False)
-        elif tree is not None:
-            program.start(scope, scope, lambda visit: statements.block(visit, tree.body), is_outside=False)
+        if tree is not None:
+            hidden = hidden_code.HiddenCode(program.project, path, tree)
+            program.start(scope, scope, hidden.run_module, is_outside=False)
     return program.modules[path]
 
 
@@ -85,10 +82,10 @@ def import_members(visit: Visit, node: ast.ImportFrom) -> None:
                 for name in visit.named(each):  # `__all__` may leave it out, and then the old value stays.
                     _may_bind(visit, name, names.member(visit, each, name))
             for package in visit.read(each, _STARRED) if isinstance(each, Scope) else each.alone:
-                _import_all(visit, package)
+                import_all(visit, package)
 
 
-def _import_all(visit: Visit, package: Object) -> None:
+def import_all(visit: Visit, package: Object) -> None:
     """Its names are not known. Those that the file never binds stay unresolved, and so unknown."""
     visit.write(visit.scope, _STARRED, package.alone)
     hidden = {name for name, value in visit.bindings.items() if not all(map(_is_never_hidden, value))}

@@ -1,0 +1,128 @@
+"""Code that uses a module's variables, and is not in its syntax tree: magics, and strings that are run."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from functools import lru_cache
+from itertools import islice
+
+from torchlint.project import nodes
+from torchlint.project.index import Index, words_in
+from torchlint.project.workspace import Project
+from torchlint.proofs.python import expressions, imports, statements, unknown
+from torchlint.proofs.state.objects import NOTHING, UNKNOWN
+from torchlint.proofs.state.visit import Unproved, Visit
+from torchlint.source.errors import ParseError
+from torchlint.source.magics import python_of
+from torchlint.source.notebook import code_cells
+from torchlint.source.syntax import check_syntax
+from torchlint.tables import effects
+
+_HISTORY = re.compile(r"_{1,3}|_\d+|_oh|Out")
+_WORD = re.compile(r"[^\W\d]\w*")
+_ASSIGNED = re.compile(r"[\w, ()]+(?==[^=])")
+_EXPANDED = re.compile(r"\{.*?\}|\$\w+")
+_TIMEIT = re.compile(r"(?s:%%timeit\b.*)|%timeit\b.*")
+_RUNS_IN_PLACE = re.compile(r"\brun\b.*(?: -i\b|\.ipynb?\b|\.ipy\b)|%debug\b")
+# Only `{x}` and `$x` are Python in these. Any other magic may be given code.
+_TAKES_TEXT = re.compile(
+    r"\s*(?:!|%*(?:aimport|bash|cat|cd|conda|config|cp|env|file|html|javascript|latex|load_ext|ls|markdown|matplotlib"
+    r"|mkdir|mv|pip|rm|run|script|sh|tensorboard|writefile)\b)"
+)
+_BINDS = re.compile(r"\s*%?(?:run|store[ \t]+-r|pylab)\b")
+_UNBINDS = re.compile(r"\s*%?(?:reset|reset_selective|xdel)\b")
+_STAND_IN = re.compile(r"^[ \t]*None[ \t]*$", re.MULTILINE)
+_EXPORTED_MAGICS = ("run_line_magic", "run_cell_magic", "magic")
+_EVERYTHING = "*"
+
+
+class HiddenCode:
+    """Which variables of one module it may use or replace."""
+
+    def __init__(self, project: Project, path: str, tree: ast.Module) -> None:
+        self._body = tree.body
+        self._used: set[str] = set()
+        self._rebinding: set[ast.stmt] = set()
+        """The statements after which a name may mean something else, as after a package's `import *`."""
+        self._is_notebook = path.lower().endswith(".ipynb")
+        if self._is_notebook:
+            self._read_cells(project.saved_bytes(path))
+        text = project.text(path) or ""
+        if any(word in text for word in effects.RUNS_TEXT) and not words_in(tree).isdisjoint(effects.RUNS_TEXT):
+            self._read_strings()
+
+    def _read_cells(self, notebook: bytes | None) -> None:
+        try:
+            cells = [cell.replace("\r\n", "\n") for _, cell in code_cells(json.loads(notebook or b""))]
+        except (ValueError, LookupError, TypeError, ParseError):
+            raise Unproved("the notebook's magics cannot be read") from None
+        # Fixes move rows, so a magic is found by counting the `None`s that stand in for them.
+        stand_ins = through_last_binding = 0
+        for number, cell in enumerate(cells):
+            python, left_out = _split(cell)
+            stand_ins += len(_STAND_IN.findall(python))
+            for hidden in left_out:
+                self._read(hidden)
+                through_last_binding = stand_ins if _BINDS.match(hidden) else through_last_binding
+                if number and _UNBINDS.match(hidden):
+                    raise Unproved("a magic deletes variables, and may take the import that the fix uses")
+            for timed in _TIMEIT.findall(cell):  # Its assignments do not last.
+                self._used.update(_WORD.findall(" ".join(_ASSIGNED.findall(timed))))
+        holders = (top for top in self._body for each in nodes.statements([top]) if _is_stand_in(each))
+        self._rebinding.update(islice(holders, through_last_binding))
+
+    def _read_strings(self) -> None:
+        for statement in self._body:
+            index = Index(statement)
+            self._used.update(word for text in index.strings if "(" in text for word in _WORD.findall(text))
+            for call in index.calls_of(*_EXPORTED_MAGICS):
+                magic = "%" + " ".join(str(each.value) for each in call.args if isinstance(each, ast.Constant))
+                self._read(magic)
+                if _BINDS.match(magic) or not _TAKES_TEXT.match(magic):
+                    self._rebinding.add(statement)
+
+    def _read(self, code: str) -> None:
+        self._used.update(_WORD.findall(" ".join(_EXPANDED.findall(code)) if _TAKES_TEXT.match(code) else code))
+        self._used.update([_EVERYTHING] if _RUNS_IN_PLACE.search(code) else [])
+
+    def run_module(self, visit: Visit) -> None:
+        body = self._body if self._is_notebook else []
+        used = (name for each in body for name in visit.program.index_of(each).nodes(ast.Name))
+        reads_history = any(type(name.ctx) is ast.Load and _HISTORY.fullmatch(name.id) for name in used)
+        for statement in self._body:
+            if reads_history and isinstance(statement, ast.Expr):
+                unknown.escape(visit, expressions.evaluate_whole(visit, statement.value))
+            statements.block(visit, [statement])
+            for source in UNKNOWN if statement in self._rebinding else ():
+                imports.import_all(visit, source)
+        held = (visit.read(visit.scope, name) for name in sorted(self._used))
+        try:
+            unknown.escape(visit, visit.scope.alone if _EVERYTHING in self._used else NOTHING.union(*held))
+        except Unproved:
+            raise Unproved("a magic, or code in a string, may use the graph") from None
+
+
+def _is_stand_in(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and node.value.value is None
+
+
+@lru_cache(maxsize=1024)
+def _split(cell: str) -> tuple[str, list[str]]:
+    """A cell's Python, and the parts that are missing from it. What does not parse here may still run in IPython."""
+    python = python_of(cell + "\n")
+    if python is None:
+        return "", [cell]
+    try:
+        check_syntax(python.text)
+    except ParseError:
+        return "", [cell]
+    left_out, start = [], 0
+    for line in python.text.split("\n")[:-1] if python.text != python.original else ():
+        end = start + len(line)
+        written = python.original[python.back(start, before_removed=True) : python.back(end)]
+        if written != line:
+            left_out.append(written.removesuffix(line.strip()))
+        start = end + 1
+    return python.text, left_out
