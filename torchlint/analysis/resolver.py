@@ -17,7 +17,6 @@ from torchlint.analysis.definitions import ClassDefinition, File, Procedure, Var
 from torchlint.analysis.recent_files import RECENT
 from torchlint.project.index import FileIndex, Import
 from torchlint.project.lazy import cached_property
-from torchlint.project.roots import SUFFIXES
 from torchlint.project.word_filter import may_follow
 from torchlint.project.workspace import Project
 from torchlint.tables import frameworks, torch_api
@@ -89,7 +88,7 @@ class Resolver:
 
     def file(self, path: str) -> File | None:
         if path not in self._files:
-            text = self.project.text(path) if path.endswith(SUFFIXES) else None
+            text = self.project.text(path)
             self._files[path] = None if text is None else RECENT.file(path, text)
         return self._files[path]
 

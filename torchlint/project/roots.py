@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 from dataclasses import dataclass, field
@@ -14,7 +15,9 @@ _NOT_SOURCE = frozenset(
     {".git", ".hg", ".svn", ".tox", ".nox", ".eggs", "node_modules", "site-packages"}
     | {"__pycache__", ".cache", ".ipynb_checkpoints", ".torchlint_cache"}
 )
-SUFFIXES = (".py", ".ipynb")
+_SUFFIXES = (".py", ".ipynb")
+# More files without a suffix than this, in one folder, are data.
+_MAX_LAUNCHERS = 100
 
 
 @dataclass
@@ -50,6 +53,16 @@ def _holds_anything(folder: str) -> bool:
     return folder in map(os.path.realpath, shared)
 
 
+def _is_launcher(path: str) -> bool:
+    """A script such as `bin/train`, which only its first line shows to be Python."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                first = file.readline(200)
+            return first.startswith(b"#!") and b"python" in first
+    return False
+
+
 def list_files(root: str) -> Listing:
     """Scripts and notebooks, whatever git ignores or the settings exclude: all of them may call the linted code."""
     listing, only_packages = Listing(), _holds_anything(root)
@@ -65,7 +78,9 @@ def list_files(root: str) -> Listing:
             for name in folders
             if name not in _NOT_SOURCE and (not only_packages or is_package(os.path.join(folder, name)))
         )
-        listing.files += [os.path.join(folder, name) for name in sorted(files) if name.endswith(SUFFIXES)]
+        listing.files += [os.path.join(folder, name) for name in sorted(files) if name.endswith(_SUFFIXES)]
+        bare = [os.path.join(folder, name) for name in sorted(files) if "." not in name]
+        listing.files += filter(_is_launcher, bare if len(bare) <= _MAX_LAUNCHERS else ())
         if len(listing.files) > MAX_FILES:
             del listing.files[MAX_FILES:]
             listing.unlisted.append(folder)
