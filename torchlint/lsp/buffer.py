@@ -23,8 +23,8 @@ from torchlint.source.loading import unsaved
 from torchlint.source.script import Script
 
 FIX_ALL = "source.fixAll.torchlint"
-# Walking so many takes some 60 ms.
-_SLOW_VALUES = 3_000
+# Walking so many takes some 40 ms.
+_SLOW_VALUES = 2_000
 _SEVERITIES = {Impact.MAJOR: types.DiagnosticSeverity.Warning, Impact.MINOR: types.DiagnosticSeverity.Information}
 
 

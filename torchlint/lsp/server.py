@@ -21,7 +21,7 @@ from torchlint.project.workspace import Workspace
 from torchlint.source.errors import FileError
 
 # Long enough for keystrokes that queued up during the last lint to arrive, so that only the newest text is linted.
-_SETTLE_SECONDS = 0.01
+_SETTLE_SECONDS = 0.005
 # The whole of a slow file waits for a pause in typing.
 _PAUSE_SECONDS = 0.3
 
