@@ -96,11 +96,23 @@ def test_a_late_cat_leaves_the_shown_value_at_the_end_of_its_cell(tmp_path):
     assert cell.endswith("bank = torch.cat(bank)\ntorch.cat(labels)")
 
 
-def test_a_proof_rests_on_the_magics_too(tmp_path):
+def test_the_magics_are_those_of_the_linted_bytes_and_not_of_the_saved_file(tmp_path):
     path, settings = tmp_path / "look.ipynb", Settings(frozenset({"TL401"}), minor=True)
-    safely_fixed(tmp_path, [PREDICT, "%prun len(x)"])
-    linted = lint(load(path.read_bytes(), path), path, settings, Workspace())
+    safely_fixed(tmp_path, [PREDICT, "%prun -s cumulative len(x)"])
+    unsaved = path.read_bytes().replace(b"len(x)", b"logits.sum().backward()")
+    (found,) = lint(load(unsaved, path), path, settings, Workspace()).diagnostics
+    assert not found.is_fixable(unsafe=False)
+
+
+def test_a_proof_rests_on_the_magics_of_a_notebook_that_imports_the_file(tmp_path):
+    script, path = tmp_path / "scores.py", tmp_path / "look.ipynb"
+    script.write_text(
+        "import torch\ndef score():\n    net = torch.nn.Linear(4, 3)\n    net.eval()\n"
+        "    return net(torch.randn(2, 4)).argmax(1).tolist()\n"
+    )
+    safely_fixed(tmp_path, ["import scores\nx = scores.score()", "%prun -s cumulative len(x)"])
+    linted = lint(load(script.read_bytes(), script), script, Settings(frozenset({"TL401"}), minor=True), Workspace())
     assert linted.diagnostics[0].fix.safe
     assert Workspace().still_holds(linted.dependencies)
-    path.write_text(path.read_text().replace("len(x)", "logits.sum().backward()"))
+    path.write_text(path.read_text().replace("len(x)", "explain(scores)"))
     assert not Workspace().still_holds(linted.dependencies)

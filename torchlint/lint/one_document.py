@@ -59,6 +59,7 @@ def lint(
 
         checked = engine.check(document.text, path, workspace, settings.no_grad_decorators, settings.minor, rows=rows)
         dependencies, values_walked = checked.project.dependencies, checked.values_walked
+        checked.project.own_bytes = document.decoded.data
         noqa = Noqa(document.text if honour_noqa else "")
         wanted = [
             each

@@ -184,6 +184,8 @@ class Project:
         self._workspace = workspace
         self._text = text
         self.path = path or ""
+        self.own_bytes: bytes | None = None
+        """All of the linted file, which may not be what is on disk."""
         self.dependencies = Dependencies()
         self._indexes: dict[str, FileIndex | None] = {}
 
@@ -207,8 +209,10 @@ class Project:
         self._ask(f"text {path}")
         return self._workspace.text(path)
 
-    def saved_bytes(self, path: str) -> bytes | None:
+    def bytes_of(self, path: str) -> bytes | None:
         """For what a file's linted text leaves out, such as a notebook's magics."""
+        if path == self.path and self.own_bytes is not None:
+            return self.own_bytes
         self._ask(f"bytes {path}")
         return read_bytes(path)
 

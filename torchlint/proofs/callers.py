@@ -100,7 +100,7 @@ def _is_run_by_magic(project: Project, path: str) -> bool:
     others = set(project.candidates("run_line_magic")).union(
         each for each in project.candidates("run") if each.endswith(".ipynb")
     )
-    saved = (project.saved_bytes(other) or b"" for other in project.candidates(stem) if other in others)
+    saved = (project.bytes_of(other) or b"" for other in project.candidates(stem) if other in others)
     return any(magic.search(data.decode(errors="replace")) for data in saved)
 
 

@@ -48,7 +48,7 @@ class HiddenCode:
         """The statements after which a name may mean something else, as after a package's `import *`."""
         self._is_notebook = path.lower().endswith(".ipynb")
         if self._is_notebook:
-            self._read_cells(project.saved_bytes(path))
+            self._read_cells(project.bytes_of(path))
         text = project.text(path) or ""
         if any(word in text for word in effects.RUNS_TEXT) and not words_in(tree).isdisjoint(effects.RUNS_TEXT):
             self._read_strings()
