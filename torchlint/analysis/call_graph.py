@@ -286,8 +286,8 @@ class CallGraph:
     def _homes(self, file: File) -> list[str]:
         """The names of the modules that may have the file's functions: its own, and its package's."""
         folder, name = os.path.split(file.path or "")
-        is_package = (self.resolver.project.module_at(folder) or "").endswith("__init__.py")
-        return [os.path.splitext(name)[0], *([os.path.basename(folder)] if is_package else [])]
+        package = [os.path.basename(folder)] if self.resolver.project.is_package(folder) else []
+        return [os.path.splitext(name)[0], *package]
 
     def _importers(self, file: File, function: Procedure) -> Iterator[Procedure]:
         """The code in `file` that uses a module's function: by a name that it imports, or through the module."""

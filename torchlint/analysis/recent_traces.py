@@ -49,27 +49,26 @@ class RecentTraces:
             self._replaced.append(trace)
             return
         if key in self._kept:
-            self._drop(key)
+            self._replaced.append(self._drop(key))
         self._kept[key] = _Kept(trace, resolver.opened, Dependencies(dict(resolver.project.dependencies.answers)))
         self._values += len(trace.values)
 
     def trim(self) -> None:
         """Free what is not kept. Call it between files, when no analysis holds a trace."""
         while self._values > _MAX_VALUES:
-            self._drop(next(iter(self._kept)))
+            self._drop(next(iter(self._kept))).release()
         while self._replaced:
             self._replaced.pop().release()
 
     def _release_with(self, file: File) -> None:
         """The present lint has asked for every file of the traces that it uses, so these are not among them."""
         for key in [key for key, kept in self._kept.items() if file in kept.files]:
-            self._drop(key)
-            self._replaced.pop().release()
+            self._drop(key).release()
 
-    def _drop(self, key: Hashable) -> None:
+    def _drop(self, key: Hashable) -> Trace:
         trace = self._kept.pop(key).trace
         self._values -= len(trace.values)
-        self._replaced.append(trace)
+        return trace
 
 
 TRACES = RecentTraces()

@@ -140,7 +140,7 @@ class Resolver:
         """A checkout that is itself a package may be imported under another name than its folder's."""
         package, *rest = imported.module.split(".")
         root = self.project.root() if rest and not imported.level and package not in _LIBRARIES else None
-        if root is None or not (self.project.module_at(root) or "").endswith("__init__.py"):
+        if root is None or not self.project.is_package(root):
             return None
         path = self.project.module_at(os.path.join(root, *rest))
         file = self.file(path) if path else None

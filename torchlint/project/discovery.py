@@ -11,9 +11,9 @@ from pathlib import Path
 from torchlint.project.config import ConfigError, Configs
 from torchlint.project.gitignore import GitIgnores
 from torchlint.project.globs import Globs, user_globs
+from torchlint.project.roots import SUFFIXES
 from torchlint.source.files import display_name
 
-_SUFFIXES = (".py", ".ipynb")
 _TOOL_FOLDERS = frozenset(
     {
         *(".bzr", ".git", ".hg", ".history", ".svn"),
@@ -93,7 +93,7 @@ def _walk(top: Path, configs: Configs, unreadable: dict[Path, str]) -> Iterator[
         was_named_anyway = exclude.verdict(top, is_folder=True)
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
-            if not is_folder and not (entry.name.endswith(_SUFFIXES) and _is_file(entry)):
+            if not is_folder and not (entry.name.endswith(SUFFIXES) and _is_file(entry)):
                 continue
             path = folder / entry.name
             if ignores.hide(path, is_folder=is_folder):

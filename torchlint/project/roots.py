@@ -15,7 +15,7 @@ _NOT_SOURCE = frozenset(
     {".git", ".hg", ".svn", ".tox", ".nox", ".eggs", "node_modules", "site-packages"}
     | {"__pycache__", ".cache", ".ipynb_checkpoints", ".torchlint_cache"}
 )
-_SUFFIXES = (".py", ".ipynb")
+SUFFIXES = (".py", ".ipynb")
 # More files without a suffix than this, in one folder, are data.
 _MAX_LAUNCHERS = 100
 
@@ -78,7 +78,7 @@ def list_files(root: str) -> Listing:
             for name in folders
             if name not in _NOT_SOURCE and (not only_packages or is_package(os.path.join(folder, name)))
         )
-        listing.files += [os.path.join(folder, name) for name in sorted(files) if name.endswith(_SUFFIXES)]
+        listing.files += [os.path.join(folder, name) for name in sorted(files) if name.endswith(SUFFIXES)]
         bare = [os.path.join(folder, name) for name in sorted(files) if "." not in name]
         listing.files += filter(_is_launcher, bare if len(bare) <= _MAX_LAUNCHERS else ())
         if len(listing.files) > MAX_FILES:

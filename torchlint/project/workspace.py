@@ -281,12 +281,15 @@ class Project:
     def module_at(self, stem: str) -> str | None:
         return self._ask(f"module {stem}") or None
 
+    def is_package(self, folder: str) -> bool:
+        return (self.module_at(folder) or "").endswith("__init__.py")
+
     def _import_roots(self, folder: str) -> list[str]:
         """Folders that may be on `sys.path`: from the script's own up to the project's root. Packages come last."""
         root = self.root() or folder
         folders = [folder]
         while len(folders[-1]) > len(root):
             folders.append(os.path.dirname(folders[-1]))
-        packages = [base for base in folders if (self.module_at(base) or "").endswith("__init__.py")]
+        packages = [base for base in folders if self.is_package(base)]
         outside = [os.path.dirname(root)] if root in packages else []
         return [*(base for base in folders if base not in packages), os.path.join(root, "src"), *outside, *packages]

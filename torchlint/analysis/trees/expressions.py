@@ -89,6 +89,10 @@ def between(rows: Sequence[str], row: int, column: int, last_row: int, last_colu
     return b"\n".join(encoded)[column:].decode(errors="replace")
 
 
+def source_of(rows: Sequence[str], node: Any) -> str:
+    return between(rows, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+
+
 class Expressions:
     """`rows` are those of the text that was parsed, and `owner` is what the nodes hold until they have a layout."""
 
@@ -112,13 +116,10 @@ class Expressions:
             raise RareSyntax
         return _BUILDERS[kind](self, node)
 
-    def _source(self, node: Any) -> str:
-        return between(self._rows, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
-
     def _constant(self, node: ast.Constant) -> Any:
         value = node.value
         if type(value) in _NUMBERS:
-            text = self._source(node)
+            text = source_of(self._rows, node)
             if not text.lstrip(".")[:1].isdigit():
                 raise RareSyntax
             return _NUMBERS[type(value)](self._owner, text)
@@ -126,13 +127,13 @@ class Expressions:
             return _ellipsis(self._owner)
         if value is None or type(value) is bool:
             return make_name(self._owner, None, str(value))
-        text = self._source(node)
+        text = source_of(self._rows, node)
         return _string(self._owner, text) if text[1:-1] == value else self._strings(text, iter(()))
 
     def _formatted_string(self, node: ast.JoinedStr) -> Any:
         fields = [each for each in node.values if type(each) is ast.FormattedValue]
         inner = sum(type(part) is ast.FormattedValue for each in fields for part in _parts_of_format(each))
-        text = self._source(node)
+        text = source_of(self._rows, node)
         if not text.count("{") == text.count("}") == len(fields) + inner:  # Other braces make fields hard to find.
             raise RareSyntax
         if _LABELLED_FIELD.search(text):  # Python's tree gives `{x=}` a conversion that is not written.

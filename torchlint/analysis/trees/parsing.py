@@ -10,12 +10,12 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import libcst as cst
 
 from torchlint.analysis.trees import bare
-from torchlint.analysis.trees.expressions import RareSyntax, between
+from torchlint.analysis.trees.expressions import RareSyntax, between, source_of
 from torchlint.analysis.trees.libcst_tuning import parse_module
 from torchlint.analysis.trees.node_ranges import NodeRanges
 from torchlint.analysis.trees.statements import Statements
@@ -96,8 +96,8 @@ class Tree:
                 return
         self.module, self._unparsed = _parse(text), None
 
-    def source(self, node: Any) -> str:
-        return between(self._rows, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+    def source(self, node: ast.expr) -> str:
+        return source_of(self._rows, node)
 
     def position(self, row: int, column: int) -> tuple[int, int]:
         """From a place in Python's tree to an index into the text's lines, and a column in characters."""

@@ -19,6 +19,7 @@ from torchlint.analysis.trees.expressions import (
     make_from,
     make_name,
     make_tuple,
+    source_of,
 )
 
 _AUGMENTED = {kind: getattr(cst, f"{name}Assign")() for kind, name in OPERATORS.items()}
@@ -99,7 +100,7 @@ class Statements(Expressions):
 
     def _delete(self, node: ast.Delete) -> Any:
         targets = list(map(self.expression, node.targets))
-        if len(targets) == 1 and not self._source(node).endswith(","):
+        if len(targets) == 1 and not source_of(self._rows, node).endswith(","):
             return _delete(self._owner, targets[0])
         return _delete(self._owner, make_tuple(self._owner, tuple(make_element(self._owner, each) for each in targets)))
 

@@ -77,7 +77,7 @@ def _leading(files: dict[ast.Module, str]) -> tuple[list[_Body], list[_Body]]:
 def _bodies(node: ast.Module | nodes.Definition | ast.Lambda, owner: ast.ClassDef | None) -> Iterator[_Body]:
     block: list[ast.AST] = [node.body] if isinstance(node, ast.Lambda) else [*node.body]
     own = OwnIndex(*block)
-    inner = [] if isinstance(node, ast.Lambda) else list(nodes.statements(node.body))
+    inner = [] if isinstance(node, ast.Lambda) else nodes.statements(node.body)
     definitions = [each for each in inner if isinstance(each, nodes.DEFINITIONS)]
     if isinstance(node, (ast.Module, ast.ClassDef)):
         yield _Body(None, "", owner, own.called, _passed(own, frozenset()))
