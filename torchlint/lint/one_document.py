@@ -10,6 +10,7 @@ from torchlint.findings.fix import Fix
 from torchlint.findings.impact import Impact
 from torchlint.findings.safety import Gap
 from torchlint.lint.diagnostics import Diagnostic, FileResult, Note
+from torchlint.lint.stack_room import with_stack_room
 from torchlint.project.config import Settings
 from torchlint.project.selection import SYNTAX_ERROR
 from torchlint.project.workspace import Dependencies, Project, Workspace
@@ -33,6 +34,7 @@ class Linted:
         return FileResult(path, self.diagnostics, self.dependencies, error, self.hidden, self.is_skipped)
 
 
+@with_stack_room
 def lint(
     document: Document,
     path: Path | None,
