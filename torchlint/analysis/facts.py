@@ -15,6 +15,7 @@ from torchlint.analysis import syntax
 from torchlint.analysis.definitions import ClassDefinition, File, Procedure
 from torchlint.analysis.summaries import Summary
 from torchlint.analysis.values import Data, Grad, Value
+from torchlint.tables.enums import only_members
 
 FEW_ITERATIONS = 4
 
@@ -161,6 +162,7 @@ class Forward(Fact):
         return range(self.serial, self.end)
 
 
+@only_members
 class Source(Enum):
     FORWARD = auto()
     PARAMETER = auto()  # An operation on a leaf that requires grad.
@@ -187,6 +189,7 @@ class Backward(Fact):
     creates_graph: bool = False
 
 
+@only_members
 class Storing(Enum):
     ACCUMULATE = auto()
     COLLECT = auto()
@@ -270,6 +273,7 @@ class Read(Fact):
     value: Value
 
 
+@only_members
 class Usage(IntEnum):
     BACKWARD = auto()
     INSPECTED = auto()  # `.grad`, `retain_grad`, a tensor hook.

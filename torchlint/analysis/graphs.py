@@ -9,6 +9,7 @@ from enum import IntEnum
 from torchlint.analysis.facts import Forward, GraphOrigin, Source
 from torchlint.analysis.values import Constant, Container, Data, Grad, Instance, Layer, Link, Mark, Value, ValueKind
 from torchlint.tables import frameworks, names, torch_api
+from torchlint.tables.enums import only_members
 
 # Nodes that only pass on the values that come into them.
 _HOLDERS = frozenset({"", "join", "pick", "carried", "entry", "cell", "attribute"})
@@ -16,6 +17,7 @@ _HOLDERS = frozenset({"", "join", "pick", "carried", "entry", "cell", "attribute
 _MAY_LOAD_MODULES = frozenset({"", "torch.load", "torch.jit.load", "torch.hub.load"})
 
 
+@only_members
 class Certainty(IntEnum):
     NO = 0
     GUESS = 1  # Going by a name or a convention.

@@ -8,6 +8,7 @@ from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING
 
 from torchlint.project.lazy import cached_property
+from torchlint.tables.enums import only_members
 
 if TYPE_CHECKING:
     import libcst as cst
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from torchlint.analysis.resolver import Lineage, Package
 
 
+@only_members
 class Link(IntEnum):
     """How one value comes from another."""
 
@@ -27,15 +29,14 @@ class Link(IntEnum):
     CUT = auto()  # The data goes on, the graph does not.
 
 
+@only_members
 class ValueKind(Enum):
     TENSOR = auto()
     PLAIN = auto()  # A number, a string, an array: anything that has no graph.
     UNKNOWN = auto()
 
 
-_PLAIN = ValueKind.PLAIN  # Looking up an enum's member costs as much as the rest of a constant.
-
-
+@only_members
 class Grad(Enum):
     ON = auto()
     OFF = auto()
@@ -43,6 +44,7 @@ class Grad(Enum):
     UNSURE = auto()  # Possibly off in every run, or meant to be.
 
 
+@only_members
 class Mark(IntEnum):
     """What the code shows about a value, by the way that it uses it."""
 
@@ -153,7 +155,7 @@ class Constant(Data):
 
     def __init__(self, value: object, passed: bool = False) -> None:
         self.inputs, self.outputs, self.uses = [], [], []
-        self.kind = _PLAIN
+        self.kind = ValueKind.PLAIN
         self.value = value
         self.passed = passed
 

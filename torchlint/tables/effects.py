@@ -7,12 +7,14 @@ from enum import Enum, auto
 from functools import cache
 
 from torchlint.tables import torch_api
+from torchlint.tables.enums import only_members
 
 
 def _set(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
+@only_members
 class Effects(Enum):
     """None of these differentiates, reads the grad mode, or calls a method by name, unless it says so."""
 
@@ -236,6 +238,7 @@ PLAIN_SPECIAL_MEMBERS = (
 )
 
 
+@only_members
 class Returns(Enum):
     """What a tensor operation returns."""
 

@@ -29,7 +29,6 @@ from torchlint.analysis.values import Constant, Data, Grad, Link, Value, ValueKi
 
 V = TypeVar("V", bound=Value)
 F = TypeVar("F", bound=Fact)
-_CUT = Link.CUT  # Looking up an enum's member costs as much as the rest of a link.
 
 
 @dataclass(slots=True)
@@ -111,7 +110,7 @@ class State:
             return
         target.inputs.append((source, link))
         source.outputs.append((target, link, self.trace.clock))
-        if link is not _CUT:
+        if link is not Link.CUT:
             if type(source) is Data and source.computed and type(target) is Data:
                 target.computed = True
             if source.suspect and not target.suspect:
@@ -123,7 +122,7 @@ class State:
             each = pending.pop()
             each.suspect = True
             if each.outputs:
-                pending += [target for target, link, _ in each.outputs if link is not _CUT and not target.suspect]
+                pending += [target for target, link, _ in each.outputs if link is not Link.CUT and not target.suspect]
 
     def derive(
         self, sources: Iterable[Value], link: Link, kind: ValueKind = ValueKind.UNKNOWN, operation: str = ""
@@ -136,7 +135,7 @@ class State:
         for source in sources:
             result.inputs.append((source, link))
             source.outputs.append((result, link, trace.clock))
-            if link is not _CUT:
+            if link is not Link.CUT:
                 if type(source) is Data and source.computed:
                     result.computed = True
                 if source.suspect:
@@ -147,7 +146,7 @@ class State:
         return self.new(Data())
 
     def plain(self, *sources: Value) -> Data:
-        return self.derive(sources, _CUT, ValueKind.PLAIN)
+        return self.derive(sources, Link.CUT, ValueKind.PLAIN)
 
     def constant(self, value: object, passed: bool = False) -> Constant:
         return self.new(Constant(value, passed))

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
+from torchlint.tables.enums import only_members
 
 if TYPE_CHECKING:
     from torchlint.proofs.state.heap import Memo
@@ -119,6 +120,7 @@ SLICE = Scalar(12).alone
 FIRST_SERIAL = 13
 
 
+@only_members
 class ElementKind(Enum):
     """What a tensor's elements are sure to be."""
 
