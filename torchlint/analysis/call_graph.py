@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import libcst as cst
 
@@ -302,7 +303,14 @@ class CallGraph:
         paths = [*self.resolver.project.candidates(word), *([self.file.path] if self.file.path else [])]
         here = near.path or ""
         others = (path for path in paths if path != here)
-        return sorted(others, key=lambda path: (-len(os.path.commonpath([path, here or path])), path))
+        return sorted(
+            others, key=lambda path: (-_shared_length(os.path.dirname(path), here) if here else -len(path), path)
+        )
+
+
+@lru_cache(maxsize=4096)
+def _shared_length(folder: str, path: str) -> int:
+    return len(os.path.commonpath([folder, path]))
 
 
 def _may_be_of(receiver: Value | None, lineage: Lineage) -> bool:

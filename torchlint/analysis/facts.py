@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 import libcst as cst
@@ -75,9 +76,10 @@ class Frame:
             frame = frame.caller
 
     def descendants(self) -> Iterator[Frame]:
-        for child in self.children:
-            yield child
-            yield from child.descendants()
+        pending = self.children[::-1]
+        while pending:
+            yield (child := pending.pop())
+            pending += child.children[::-1]
 
 
 # A variable of a frame, or an attribute of an object.
@@ -287,8 +289,7 @@ class Usage(IntEnum):
     KEPT = auto()  # Left in an attribute or a global for later calls.
 
 
-@dataclass(frozen=True)
-class Keeper:
+class Keeper(NamedTuple):
     name: str
     owner: ClassDefinition | File | None
     is_buffer: bool = False
@@ -339,11 +340,12 @@ class Trace:
 
 
 T = TypeVar("T", bound=Fact | Value)
+_SERIAL = attrgetter("serial")
 
 
 def _during(items: list[T], extent: range) -> list[T]:
-    first = bisect_left(items, extent.start, key=lambda item: item.serial)
-    return items[first : bisect_left(items, extent.stop, key=lambda item: item.serial)]
+    first = bisect_left(items, extent.start, key=_SERIAL)
+    return items[first : bisect_left(items, extent.stop, key=_SERIAL)]
 
 
 def common_loops(left: Loops, right: Loops) -> Loops:

@@ -18,7 +18,7 @@ _MAX_VALUES = 60_000
 @dataclass(frozen=True)
 class _Kept:
     trace: Trace
-    files: list[File]
+    files: dict[File, None]
     dependencies: Dependencies
 
 
@@ -50,7 +50,8 @@ class RecentTraces:
             return
         if key in self._kept:
             self._replaced.append(self._drop(key))
-        self._kept[key] = _Kept(trace, resolver.opened, Dependencies(dict(resolver.project.dependencies.answers)))
+        dependencies = Dependencies(dict(resolver.project.dependencies.answers))
+        self._kept[key] = _Kept(trace, dict.fromkeys(resolver.opened), dependencies)
         self._values += len(trace.values)
 
     def trim(self) -> None:

@@ -9,7 +9,7 @@ import libcst as cst
 from torchlint.analysis import graphs, syntax, traits
 from torchlint.analysis.call_graph import Context
 from torchlint.analysis.downstream import downstream_of
-from torchlint.analysis.facts import Backward, Forward, ModeChange, NeedsGradMode, Source, UnseenCall
+from torchlint.analysis.facts import Backward, Forward, ModeChange, NeedsGradMode, Source, Trace, UnseenCall
 from torchlint.analysis.need import Need, local_need
 from torchlint.analysis.subject import Subject
 from torchlint.analysis.values import Data, Function, Instance, Layer, Link, Mark, Switch, Value, ValueKind
@@ -32,16 +32,21 @@ def trains(subject: Subject, context: Context, node: cst.CSTNode) -> bool:
     extent, trace = extent_of(subject, context, node), context.trace
     if extent is None:
         return False
-    if trace.during(Backward, extent) or bool(trace.during(NeedsGradMode, extent)):
-        return True
-    return local_need(downstream_of(_made(context, extent))) is Need.CERTAIN
+    return _takes_gradients(trace, extent) or _are_trained(_made(context, extent))
+
+
+def _takes_gradients(trace: Trace, extent: range) -> bool:
+    return bool(trace.during(Backward, extent) or trace.during(NeedsGradMode, extent))
+
+
+def _are_trained(made: list[Data]) -> bool:
+    return local_need(downstream_of(made)) is Need.CERTAIN
 
 
 def _made(context: Context, extent: range) -> list[Data]:
     """The results of operations that may extend a graph."""
-    setups = [each for each in context.trace.setups if each.start in extent]
-    values = [value for value in context.trace.values_during(extent) if type(value) is Data]
-    values = [value for value in values if not any(value.serial in each for each in setups)]
+    setup = {serial for each in context.trace.setups if each.start in extent for serial in each}
+    values = [each for each in context.trace.values_during(extent) if type(each) is Data and each.serial not in setup]
     sources = graphs.upstream(values, graphs.keeps_graph)
     with_graph = downstream_of(filter(_may_have_graph, sources)).reached
     return [value for value in values if value in with_graph and _is_computed(value)]
@@ -51,7 +56,7 @@ def needs_grad(subject: Subject, context: Context, node: cst.CSTNode) -> Need:
     extent, trace = extent_of(subject, context, node), context.trace
     if extent is None:
         return Need.NONE
-    if trains(subject, context, node):
+    if _takes_gradients(trace, extent) or _are_trained(made := _made(context, extent)):
         return Need.CERTAIN
     values = trace.values_during(extent)
     if any(type(value) is Switch and value.restores is not None for value in values):
@@ -65,7 +70,7 @@ def needs_grad(subject: Subject, context: Context, node: cst.CSTNode) -> Need:
         return Need.POSSIBLE
     if _may_train_lazily(context, extent):
         return Need.POSSIBLE
-    return subject.needs.of_values(context, _made(context, extent))
+    return subject.needs.of_values(context, made)
 
 
 def _is_computed(value: Data) -> bool:

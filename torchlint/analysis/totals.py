@@ -10,6 +10,8 @@ from torchlint.tables import torch_api
 
 def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.BaseExpression | None:
     """Where `value` folds something into what `target` held: the `total` on the right of `total = total + x`."""
+    if type(value) is not cst.Call and type(value) is not cst.BinaryOperation and type(value) is not cst.IfExp:
+        return None
     pending, whole = [(value, False)], _sliced_whole(target)
     while pending:
         node, is_combined = pending.pop()

@@ -13,24 +13,29 @@ from torchlint.project.workspace import Project
 from torchlint.tables import frameworks, retention
 
 _MAX_DECLARATIONS = 8
+_LOOK_BACK = 100
+_is_of_settings = re.compile(rf"\b(?:{'|'.join(sorted(retention.SETTINGS))})\s*\.\s*\Z").search
 
 
 def default_of(project: Project, name: str) -> int | None:
     """The linted file's own, or else the largest of the project's first few. For a list of widths, the widest."""
     if (own := project.extract(project.path, _default, name)) is not None:
         return own
-    may_declare = _declaration(name).search  # It only spares parsing, so comments change no result.
     paths = dict.fromkeys(path for word in (name, *frameworks.DECLARATIONS) for path in project.candidates(word))
-    part, texts = max(name.split("_"), key=len), ((path, project.text(path) or "") for path in sorted(paths))
-    holding = (path for path, text in texts if part in text and may_declare(text))
+    holding = (path for path in sorted(paths) if _may_declare(project.text(path) or "", name))
     defaults = filter(None, (project.extract(path, _default, name) for path in holding))
     return max(islice(defaults, _MAX_DECLARATIONS), default=None)
 
 
-def _declaration(name: str) -> re.Pattern[str]:
-    """An option's flag, a field with a value, or an assignment to a setting."""
-    flag, owners = name.replace("_", "[-_]"), "|".join(sorted(retention.SETTINGS))
-    return re.compile(rf"""[-"']{flag}["']|\b{name}\s*:[^=\n]*=|\b(?:{owners})\s*\.\s*{name}\s*=""")
+def _may_declare(text: str, name: str) -> bool:
+    """As a flag, a field or an assignment. It only spares parsing, so comments change no result."""
+    flag = name.replace("_", "[-_]")
+    # A pattern is searched for far faster if it starts with a literal, so what comes before is tested apart.
+    for found in re.finditer(rf"""{flag}(?:(?P<quote>["'])|(?P<field>\s*:[^=\n]*=)|\s*=)""", text):
+        lead = text[max(found.start() - _LOOK_BACK, 0) : found.start()]
+        if lead.endswith(("-", '"', "'")) if found["quote"] else found["field"] or _is_of_settings(lead):
+            return True
+    return False
 
 
 def _default(file: FileIndex, name: str) -> int | None:

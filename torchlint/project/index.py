@@ -8,9 +8,11 @@ from __future__ import annotations
 import ast
 import re
 import weakref
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar, overload
 
 from torchlint.project import nodes
@@ -21,6 +23,7 @@ N = TypeVar("N", bound=ast.AST)
 I = TypeVar("I", bound="Index | FileIndex")  # noqa: E741
 T = TypeVar("T")
 _DECLARATIONS = frozenset({*nodes.DEFINITIONS, ast.Import, ast.ImportFrom})
+_ID, _ATTR, _FUNC = attrgetter("id"), attrgetter("attr"), attrgetter("func")
 _WORD = re.compile(r"\w+")
 
 
@@ -84,12 +87,12 @@ class Index:
 
     @cached_property
     def variables(self) -> set[str]:
-        return {node.id for node in self.nodes(ast.Name)}
+        return set(map(_ID, self._nodes[ast.Name]))
 
     @cached_property
     def attributes(self) -> set[str]:
         """The names that follow a dot."""
-        return {node.attr for node in self.nodes(ast.Attribute)}
+        return set(map(_ATTR, self._nodes[ast.Attribute]))
 
     @cached_property
     def names(self) -> set[str]:
@@ -131,14 +134,17 @@ class Index:
     @cached_property
     def callees(self) -> set[str]:
         """The `spelling` of all that it calls: `self.model`, `layers[]`, `f().detach`."""
-        return {spelling(node.func) for node in self.nodes(ast.Call)}
+        return set(map(spelling, self._functions))
 
     @cached_property
     def called(self) -> set[str]:
         """The functions and methods that it calls by name, without their owners."""
-        functions = [node.func for node in self.nodes(ast.Call)]
-        methods = {each.attr for each in functions if type(each) is ast.Attribute}
-        return methods.union([each.id for each in functions if type(each) is ast.Name])
+        methods = {each.attr for each in self._functions if type(each) is ast.Attribute}
+        return methods.union([each.id for each in self._functions if type(each) is ast.Name])
+
+    @cached_property
+    def _functions(self) -> list[ast.expr]:
+        return list(map(_FUNC, self._nodes[ast.Call]))
 
     def calls(self, *names: str) -> bool:
         return not self.called.isdisjoint(names)
@@ -277,10 +283,12 @@ class FileIndex:
         return {node.name for node in self._statements if isinstance(node, nodes.DEFINITIONS)}
 
     @cached_property
-    def _extents(self) -> list[tuple[FunctionIndex, int, int]]:
+    def _extents(self) -> tuple[list[int], list[int]]:
+        """Where each function starts, and where each ends."""
         lengths = [0, *accumulate(map(len, self.text.split("\n")))]
-        rows = ((each, nodes.first_row(each.node), getattr(each.node, "end_lineno", 0)) for each in self.functions)
-        return [(function, lengths[first - 1] + first - 1, lengths[last] + last) for function, first, last in rows]
+        before = (nodes.first_row(each.node) - 1 for each in self.functions)
+        last = (getattr(each.node, "end_lineno", 0) for each in self.functions)
+        return [lengths[row] + row for row in before], [lengths[row] + row for row in last]
 
     @cached_property
     def _by_row(self) -> dict[int, FunctionIndex]:
@@ -297,12 +305,21 @@ class FileIndex:
     def functions_holding(self, *words: str) -> list[FunctionIndex]:
         """The functions to ask about `words`. Their text only ever rules one out, which spares walking it."""
         if words not in self._holding:
-            find = self.text.find
-            present = [word for word in words if word in self.text]
-            extents = self._extents if present else ()
-            found = [each for each, start, end in extents for word in present if find(word, start, end) >= 0]
-            self._holding[words] = list(dict.fromkeys(found))
+            positions = {position for word in words for position in self._positions_holding(word)}
+            self._holding[words] = [self.functions[position] for position in sorted(positions)]
         return self._holding[words]
+
+    def _positions_holding(self, word: str) -> Iterator[int]:
+        """One pass over the text, which skips the rest of each function that has the word."""
+        found = self.text.find(word)
+        while found >= 0:
+            starts, ends = self._extents
+            position = bisect_right(ends, found)
+            if position == len(ends):
+                return
+            if found >= starts[position]:
+                yield position
+            found = self.text.find(word, ends[position] if found >= starts[position] else starts[position])
 
     def parts(self, *words: str) -> list[Index]:
         """All of the file, in parts; with `words`, only the parts to ask about them."""

@@ -188,6 +188,8 @@ class Project:
         """All of the linted file, which may not be what is on disk."""
         self.dependencies = Dependencies()
         self._indexes: dict[str, FileIndex | None] = {}
+        self._modules: dict[tuple[str, str, int], str | None] = {}
+        self._roots: dict[str, list[str]] = {}
 
     def _ask(self, question: str) -> str:
         answer, self.dependencies.answers[question] = self._workspace.answer(question)
@@ -268,13 +270,21 @@ class Project:
 
     def find_module(self, importer: str, name: str, level: int) -> str | None:
         """The file, or namespace folder, that `importer` gets by importing `name` with `level` leading dots."""
+        key = importer, name, level
+        if key not in self._modules:
+            self._modules[key] = self._find_module(*key)
+        return self._modules[key]
+
+    def _find_module(self, importer: str, name: str, level: int) -> str | None:
         folder = os.path.dirname(importer)
         parts = name.split(".") if name else []
         if level:
             for _ in range(level - 1):
                 folder = os.path.dirname(folder)
             return self.module_at(os.path.join(folder, *parts))
-        found = (self.module_at(os.path.join(base, *parts)) for base in self._import_roots(folder))
+        if folder not in self._roots:
+            self._roots[folder] = self._import_roots(folder)
+        found = (self.module_at(os.path.join(base, *parts)) for base in self._roots[folder])
         candidates = [path for path in found if path and path != importer]
         return next((path for path in candidates if path.endswith(".py")), candidates[0] if candidates else None)
 

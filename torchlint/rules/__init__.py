@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from inspect import cleandoc
 from types import ModuleType
@@ -17,7 +18,7 @@ class Rule:
     code: str
     name: str
 
-    @property
+    @cached_property
     def module(self) -> ModuleType:
         return import_module(f"{__name__}.{self.name.replace('-', '_')}")
 

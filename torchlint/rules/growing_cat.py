@@ -82,6 +82,8 @@ from torchlint.rules.shared import screens
 from torchlint.rules.shared.wording import finding, quote
 from torchlint.tables import torch_api
 
+WORDS = tuple(torch_api.CONCATENATIONS)
+
 
 def applies(function: FunctionIndex) -> bool:
     return screens.feeds_itself(function, torch_api.CONCATENATIONS)
@@ -194,9 +196,8 @@ def _is_one_place(store: Store) -> bool:
         return syntax.dotted(target) is not None
     is_dict = type(store.holder) is Container and store.holder.kind == "dict" and bool(syntax.dotted(target.value))
     loop = store.loops[-1]
-    is_each_key = type(loop.node) is cst.For and syntax.unparse(target.slice[0]) in syntax.target_names(
-        loop.node.target
-    )
+    key = syntax.dotted(getattr(target.slice[0].slice, "value", None)) if len(target.slice) == 1 else None
+    is_each_key = type(loop.node) is cst.For and key in syntax.target_names(loop.node.target)
     return is_dict and (type(store.key) is Constant or is_each_key)
 
 

@@ -101,6 +101,7 @@ APPLIES_TO_TESTS = True
 
 _CHANGES_GRADIENTS = Gap("it changes gradients wherever the program has come to rely on the mistake")
 _MAX_INDENTED = 30
+WORDS = ("grad", "inference_mode", "detach", "req", "Req")
 
 
 def applies(function: FunctionIndex) -> bool:

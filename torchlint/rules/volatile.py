@@ -74,6 +74,7 @@ from torchlint.tables import names
 APPLIES_TO_TESTS = True
 
 _MAY_RELY = Gap("the program has run with grad on since PyTorch 0.4, and may rely on it")
+WORDS = ("volatile",)
 
 
 def applies(function: FunctionIndex) -> bool:

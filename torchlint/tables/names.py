@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+_REMEMBERED = 16_384
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_REMEMBERED)
 def parts(name: str) -> tuple[str, ...]:
     """`netG_ema` is `net`, `g` and `ema`."""
     return tuple(part.lower() for part in _PART.findall(name))
@@ -23,7 +24,7 @@ def last_part(name: str) -> str:
 
 def has_part(pattern: str) -> Callable[[str], bool]:
     matches = re.compile("|".join(pattern.split())).fullmatch
-    return lru_cache(maxsize=4096)(lambda name: any(map(matches, parts(name))))
+    return lru_cache(maxsize=_REMEMBERED)(lambda name: any(map(matches, parts(name))))
 
 
 _model_word = re.compile(
@@ -34,7 +35,7 @@ _CONVERSION = re.compile(r"[a-z]+(?:2|_to_)[a-z]+$").search  # `state2policy`
 _qualifier = re.compile(r"[a-z]|ema|target|old|ref|local|eval|copy").fullmatch
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_REMEMBERED)
 def is_model(name: str) -> bool:
     """`model`, `target_net` and `netG` are; `load_model` and `model_path` are not."""
     if name in ("G", "D", "G_ema", "pl_module"):  # A GAN's, and Lightning's.
@@ -92,7 +93,7 @@ is_reporting = has_part(r"""
     images assert\w* jsonify
 """)
 _is_plot = has_part(r"plot\w* \w*show display draw vi[sz] visuali[sz]\w* imsave")
-is_freezing = lru_cache(maxsize=4096)(
+is_freezing = lru_cache(maxsize=_REMEMBERED)(
     re.compile(r"(?i)(?<!un)(?:freeze|frozen)|(?:requires?|toggle|disable|stop)_?grad").search
 )
 resets_state = re.compile(
@@ -160,7 +161,7 @@ def is_held_model(name: str) -> bool:
 _LAYER_TYPES = {(kind, "layer") for kind in ("norm", "act", "conv", "attn", "embed", "block")}
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=_REMEMBERED)
 def is_function(name: str) -> bool:
     """Whether something that is called goes by the name of a function or a class, and not of a module."""
     found = parts(name)
