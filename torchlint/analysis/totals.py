@@ -7,10 +7,12 @@ import libcst as cst
 from torchlint.analysis import syntax
 from torchlint.tables import torch_api
 
+_MAY_FOLD: set[type] = {cst.BinaryOperation, cst.Call, cst.IfExp}
+
 
 def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.BaseExpression | None:
     """Where `value` folds something into what `target` held: the `total` on the right of `total = total + x`."""
-    if type(value) is not cst.Call and type(value) is not cst.BinaryOperation and type(value) is not cst.IfExp:
+    if type(value) not in _MAY_FOLD:
         return None
     pending, whole = [(value, False)], _sliced_whole(target)
     while pending:

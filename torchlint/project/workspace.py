@@ -257,14 +257,15 @@ class Project:
         for path in (self.path, *self.candidates(word)):
             if (is_named := self.names(path, word)) is not False:
                 yield path, bool(is_named)
-        yield from ((path, False) for path in self._unlisted())
+        yield from ((path, False) for path in self.unlisted())
 
     def names(self, path: str, word: str) -> bool | None:
         """None if the file cannot be read."""
         words = self.extract(path, _words_of)
         return None if words is None else f" {word} " in words
 
-    def _unlisted(self) -> list[str]:
+    def unlisted(self) -> list[str]:
+        """The folders whose files no search has seen."""
         root = self.root()
         return self._workspace.word_filter(root).unlisted if root else []
 

@@ -1,15 +1,13 @@
-"""Who may run the edited code: the files that import it, functions that nothing in sight calls, and outsiders."""
+"""Who may run the edited code: functions that nothing in sight calls, and outsiders."""
 
 from __future__ import annotations
 
 import ast
 import os
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from torchlint.project.index import FileIndex
-from torchlint.project.workspace import Project
+from torchlint.proofs.importers import is_run_by_name
 from torchlint.proofs.python import attributes, calls, classes, iteration
 from torchlint.proofs.state.heap import cell_of, contents, named_cells
 from torchlint.proofs.state.objects import (
@@ -30,78 +28,7 @@ from torchlint.proofs.state.objects import (
     Value,
     only,
 )
-from torchlint.proofs.state.visit import IMAGINED, Activation, Unproved, Visit, WholeProgram
-from torchlint.tables import effects
-
-MAX_IMPORTERS = 60
-
-
-def importers(project: Project) -> dict[str, bool]:
-    """The linted file and all that import it, at any remove, each with whether another file imports it."""
-    found, pending = {project.path: False}, [project.path]
-    for path in pending:
-        folder, file = os.path.split(path)
-        stem = os.path.basename(folder) if file == "__init__.py" else os.path.splitext(file)[0]
-        found[path] |= _is_run_by_magic(project, path)
-        if not stem.isidentifier():
-            continue
-        for other, is_read in project.each_naming(stem):
-            if not is_read:
-                raise Unproved(f"{os.path.basename(other)} may import it, and was not read")
-            if other != path and _imports(project, other, path, stem):
-                found[path] = True
-                if other not in found:
-                    found[other] = False
-                    pending.append(other)
-            elif other != path and project.names(other, "exec"):  # It may run the file's text.
-                found[path] = True
-            if len(found) > MAX_IMPORTERS:
-                raise Unproved("too many files import it to follow them all")
-    return found
-
-
-def _imports(project: Project, importer: str, path: str, stem: str) -> bool:
-    """By its name, unless that is shown to mean another file: `sys.path` may have been changed."""
-    for parts, level in project.extract(importer, _imported_paths) or ():
-        for length in (at + 1 for at, part in enumerate(parts) if part == stem):
-            found = project.find_module(importer, ".".join(parts[:length]), level)
-            is_package_member = not level and length > 1 and parts[0] in effects.PACKAGES
-            if found == path or not (is_package_member or (found or "").endswith(".py")):
-                return True
-    return False
-
-
-def _imported_paths(index: FileIndex) -> list[tuple[list[str], int]]:
-    """The parts of each imported name, and its number of leading dots."""
-    found = []
-    for node in index.import_statements:
-        base, level = (node.module or "", node.level) if isinstance(node, ast.ImportFrom) else ("", 0)
-        found += [([*filter(None, base.split(".")), *alias.name.split(".")], level) for alias in node.names]
-    return found
-
-
-def may_be_loaded_by_name(project: Project) -> bool:
-    return any(any(project.each_naming(word)) for word in sorted(effects.LOADER_WORDS))
-
-
-def is_run_by_name(project: Project) -> bool:
-    """Whether other code may run the linted script, and then read its variables."""
-    stem = os.path.splitext(os.path.basename(project.path))[0]
-    naming = set(project.files_naming(stem).paths if stem.isidentifier() else project.candidates(stem)) - {project.path}
-    runners = (path for word in ("exec", *effects.LOADER_WORDS) for path in project.files_naming(word).paths)
-    is_of_notebook = any(path.endswith(".ipynb") for path in naming) or _is_run_by_magic(project, project.path)
-    return is_of_notebook or not naming.isdisjoint(runners)
-
-
-def _is_run_by_magic(project: Project, path: str) -> bool:
-    """A notebook's text leaves out its `%run`, which gives it all that the file defines."""
-    stem = os.path.splitext(os.path.basename(path))[0]
-    magic = re.compile(rf"(?:%run|run_line_magic)\b[^\n]{{0,200}}?(?<!\w){re.escape(stem)}(?!\w)")
-    others = set(project.candidates("run_line_magic")).union(
-        each for each in project.candidates("run") if each.endswith(".ipynb")
-    )
-    saved = (project.bytes_of(other) or b"" for other in project.candidates(stem) if other in others)
-    return any(magic.search(data.decode(errors="replace")) for data in saved)
+from torchlint.proofs.state.visit import IMAGINED, Activation, Visit, WholeProgram
 
 
 def reaching(program: WholeProgram) -> list[Activation]:

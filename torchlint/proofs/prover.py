@@ -13,6 +13,7 @@ from torchlint.findings.safety import Claim, Detached, Gap, GradOff, Offsets, Pr
 from torchlint.project.index import Index
 from torchlint.project.workspace import Project
 from torchlint.proofs import callers
+from torchlint.proofs.importers import importers, may_be_loaded_by_name
 from torchlint.proofs.obligations import places
 from torchlint.proofs.obligations.base import Obligation
 from torchlint.proofs.obligations.detached import DetachedObligation
@@ -123,11 +124,11 @@ class Prover:
 
     @cached_property
     def _importers(self) -> dict[str, bool]:
-        return callers.importers(self._project)
+        return importers(self._project)
 
     @cached_property
     def _is_loaded_by_name(self) -> bool:
-        return callers.may_be_loaded_by_name(self._project)
+        return may_be_loaded_by_name(self._project)
 
     def _obligation(self, claim: Claim) -> Obligation:
         if isinstance(claim, GradOff):

@@ -197,7 +197,7 @@ def _is_one_place(store: Store) -> bool:
     is_dict = type(store.holder) is Container and store.holder.kind == "dict" and bool(syntax.dotted(target.value))
     loop = store.loops[-1]
     key = syntax.dotted(getattr(target.slice[0].slice, "value", None)) if len(target.slice) == 1 else None
-    is_each_key = type(loop.node) is cst.For and key in syntax.target_names(loop.node.target)
+    is_each_key = type(loop.node) is cst.For and key in set(syntax.target_names(loop.node.target))
     return is_dict and (type(store.key) is Constant or is_each_key)
 
 

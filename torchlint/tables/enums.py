@@ -14,5 +14,5 @@ def only_members(enum: type[E]) -> type[E]:
     It cannot be called or iterated over, and is not the members' type.
     """
     if not issubclass(enum, int):
-        enum.__hash__ = object.__hash__  # type: ignore[method-assign, assignment]
+        enum.__hash__ = object.__hash__  # type: ignore[method-assign]
     return cast(type[E], type(enum.__name__, (), dict(enum.__members__)))
