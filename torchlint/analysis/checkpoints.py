@@ -102,7 +102,7 @@ def _follow_entry(subject: Subject, found: Checkpoint, entry: cst.CSTNode, key: 
 
 
 def _is_written(subject: Subject, entry: cst.CSTNode) -> bool:
-    return isinstance(subject.parents[entry], cst.AssignTarget | cst.Del | cst.Expr)
+    return isinstance(subject.parents[entry], (cst.AssignTarget, cst.Del, cst.Expr))
 
 
 def _entry(subject: Subject, node: cst.CSTNode) -> tuple[cst.CSTNode, cst.CSTNode | None] | None:
@@ -125,10 +125,10 @@ def _only_asks(subject: Subject, node: cst.CSTNode) -> bool:
     """For its keys, its type, or whether it is there."""
     parent, method = subject.parents[node], operations.applied_to(subject, node)
     if method and method.name == "items":  # A loop that leaves the values alone.
-        loop = next((each for each in subject.ancestors(node) if isinstance(each, cst.For | cst.CompFor)), None)
+        loop = next((each for each in subject.ancestors(node) if isinstance(each, (cst.For, cst.CompFor))), None)
         values = syntax.variables(loop.target)[1:] if loop else []
         return bool(values) and not any(map(lifetimes_of(subject).reads, values))
-    is_test = isinstance(parent, cst.ComparisonTarget | cst.If | cst.For | cst.CompFor)
+    is_test = isinstance(parent, (cst.ComparisonTarget, cst.If, cst.For, cst.CompFor))
     return is_test or bool(method and method.name == "keys") or operations.is_only_described(subject, node)
 
 

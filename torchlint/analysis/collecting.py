@@ -37,7 +37,7 @@ def additions(subject: Subject) -> list[Addition]:
 
 
 def is_empty_container(subject: Subject, node: cst.CSTNode | None) -> bool:
-    if isinstance(node, cst.List | cst.Dict):
+    if isinstance(node, (cst.List, cst.Dict)):
         return not node.elements
     name = operations.callee(subject, node)
     return type(node) is cst.Call and name in _EMPTY_CONTAINERS and (not node.args or name.endswith("defaultdict"))
@@ -46,7 +46,7 @@ def is_empty_container(subject: Subject, node: cst.CSTNode | None) -> bool:
 def _additions(subject: Subject) -> list[Addition]:
     found = []
     for node in subject.procedure.own_nodes:
-        if isinstance(node, cst.ListComp | cst.DictComp):
+        if isinstance(node, (cst.ListComp, cst.DictComp)):
             found.append(Addition(node, node, node.elt if isinstance(node, cst.ListComp) else node.value, node, node))
         for holder, piece in _added(node):
             whole = holder.value if type(holder) is cst.Subscript else holder
@@ -80,7 +80,7 @@ def later_uses(subject: Subject, addition: Addition) -> list[cst.CSTNode] | None
 def parts(subject: Subject, piece: cst.CSTNode) -> list[cst.CSTNode]:
     """The piece itself, or the values of the tuple, list or dict that it is."""
     sources = lifetimes_of(subject).sources(piece)
-    if len(sources) == 1 and isinstance(sources[0], cst.Tuple | cst.List | cst.Dict):
+    if len(sources) == 1 and isinstance(sources[0], (cst.Tuple, cst.List, cst.Dict)):
         return [element.value for element in sources[0].elements]
     return [piece]
 

@@ -93,9 +93,9 @@ class ControlFlow:
             return self._block(node.body, ends)
         if type(node) is cst.If:
             return self._branches(node, ends)
-        if isinstance(node, cst.For | cst.While):
+        if isinstance(node, (cst.For, cst.While)):
             return self._loop(node, ends)
-        if isinstance(node, cst.Try | cst.TryStar):
+        if isinstance(node, (cst.Try, cst.TryStar)):
             return self._try(node, ends)
         if type(node) is cst.With:
             for item in node.items:
@@ -113,7 +113,7 @@ class ControlFlow:
             self._loops[-1][1].extend(ends)
         elif type(node) is cst.Continue and self._loops:
             self._link(ends, self._loops[-1][0])
-        return [] if isinstance(node, cst.Break | cst.Continue | cst.Return | cst.Raise) else ends
+        return [] if isinstance(node, (cst.Break, cst.Continue, cst.Return, cst.Raise)) else ends
 
     def _branches(self, node: cst.If, ends: list[int]) -> list[int]:
         clause: cst.If | cst.Else | None = node
@@ -149,7 +149,7 @@ class ControlFlow:
     def _bind(self, target: cst.CSTNode) -> None:
         if type(target) is cst.Name:
             self.steps[-1].binds.append(target)
-        elif isinstance(target, cst.Tuple | cst.List):
+        elif isinstance(target, (cst.Tuple, cst.List)):
             for element in target.elements:
                 self._bind(element.value)
         else:

@@ -231,7 +231,7 @@ class Namespace:
             if definition := definitions.get(node):
                 is_class = isinstance(definition, ClassIndex)
                 self.declared[definition.name] = (file.class_of if is_class else file.procedure_of)(definition, None)
-            elif isinstance(node, ast.Import | ast.ImportFrom):
+            elif isinstance(node, (ast.Import, ast.ImportFrom)):
                 for name, imported in bound_by(node):
                     if name == "*":
                         self.star_imports.append(imported)

@@ -21,7 +21,7 @@ def _asks_if_empty(test: cst.CSTNode, name: str) -> bool | None:
 
 def tests_in(loop: cst.CSTNode, name: str) -> dict[cst.CSTNode, bool]:
     """Each condition about the variable's emptiness, and whether it holds when the variable is empty."""
-    tests = (each.test for each in syntax.walk(loop) if isinstance(each, cst.If | cst.IfExp))
+    tests = (each.test for each in syntax.walk(loop) if isinstance(each, (cst.If, cst.IfExp)))
     first = re.split(r"\W", name)[0]
     tests = (test for test in tests if first in syntax.words(test))  # A test's text takes libcst's parser.
     return {test: answer for test in tests if (answer := _asks_if_empty(test, name)) is not None}

@@ -28,7 +28,7 @@ def is_module(forward: Forward) -> Certainty:
     """Whether what was called is a torch module."""
     module, file = forward.module, forward.frame.procedure.file
     if not isinstance(module, Data):
-        return Certainty.SURE if isinstance(module, Layer | Instance) else Certainty.NO
+        return Certainty.SURE if isinstance(module, (Layer, Instance)) else Certainty.NO
     if module.has(Mark.MODULE):
         return Certainty.SURE if file.uses_torch else Certainty.NO if file.has_rival else Certainty.GUESS
     if forward.result is not None and forward.result.has(Mark.MODULE):

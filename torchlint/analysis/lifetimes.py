@@ -97,7 +97,7 @@ class Lifetimes:
         parent = parents.get(target)
         if type(parent) is cst.AssignTarget:
             return cst.ensure_type(parents[parent], cst.Assign).value
-        if isinstance(parent, cst.AnnAssign | cst.NamedExpr) and parent.target is target:
+        if isinstance(parent, (cst.AnnAssign, cst.NamedExpr)) and parent.target is target:
             return parent.value
         if type(parent) is cst.Element:
             return _counterpart(parent, parents[parent], self.assigned(parents[parent]))
@@ -107,7 +107,7 @@ class Lifetimes:
         """The reverse of `assigned`."""
         parents = self._subject.parents
         parent = parents.get(value)
-        if isinstance(parent, cst.Assign | cst.AnnAssign) and parent.value is value:
+        if isinstance(parent, (cst.Assign, cst.AnnAssign)) and parent.value is value:
             return syntax.targets(parent)
         if type(parent) is cst.Element:
             found = (_counterpart(parent, parents[parent], whole) for whole in self.targets(parents[parent]))
@@ -178,23 +178,23 @@ class Lifetimes:
 
     def is_loop_variable(self, binding: cst.CSTNode) -> bool:
         around = [binding, *self._subject.ancestors(binding)]
-        return any(isinstance(each, cst.For | cst.CompFor) and each.target in around for each in around)
+        return any(isinstance(each, (cst.For, cst.CompFor)) and each.target in around for each in around)
 
     def origin(self, binding: cst.CSTNode) -> cst.BaseExpression | None:
         """What a binding takes its value, or a piece of its value, from."""
         for each in self._subject.ancestors(binding):
-            if isinstance(each, cst.Assign | cst.AnnAssign | cst.AugAssign | cst.NamedExpr):
+            if isinstance(each, (cst.Assign, cst.AnnAssign, cst.AugAssign, cst.NamedExpr)):
                 return self.assigned(binding) or each.value
-            if isinstance(each, cst.For | cst.CompFor):
+            if isinstance(each, (cst.For, cst.CompFor)):
                 return each.iter
-            if isinstance(each, cst.Param | cst.AsName):
+            if isinstance(each, (cst.Param, cst.AsName)):
                 break
         return None
 
 
 def _counterpart(element: cst.Element, whole: cst.CSTNode, other: cst.CSTNode | None) -> cst.BaseExpression | None:
     """What is at the place of `element` in another tuple of the same length."""
-    if not isinstance(whole, cst.Tuple | cst.List) or not isinstance(other, cst.Tuple | cst.List):
+    if not isinstance(whole, (cst.Tuple, cst.List)) or not isinstance(other, (cst.Tuple, cst.List)):
         return None
     is_plain = all(type(each) is cst.Element for each in (*whole.elements, *other.elements))
     if not is_plain or len(whole.elements) != len(other.elements):

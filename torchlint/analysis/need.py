@@ -154,7 +154,7 @@ class Needs:
             read for read in context.trace.all(Read) if read.name == keeper.name and not _is_renewed(context, read)
         ]
         ours = [read for read in reads if self._is_of(read, keeper)]
-        unknown = [read for read in reads if not isinstance(read.owner, Instance | File)]
+        unknown = [read for read in reads if not isinstance(read.owner, (Instance, File))]
         for group in (ours, unknown):
             downstream = downstream_of(entry for read in group for entry in with_entries(read.value))
             is_returned = context.frame in downstream.returned_from

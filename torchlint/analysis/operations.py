@@ -73,7 +73,7 @@ def _local_imports(subject: Subject) -> dict[str, Target | None]:
     return {
         name: resolver.imported(procedure.file, imported)
         for statement in statements
-        if isinstance(statement, cst.Import | cst.ImportFrom)
+        if isinstance(statement, (cst.Import, cst.ImportFrom))
         for name, imported in imports_of(statement)
     }
 
@@ -122,7 +122,7 @@ def is_of_torch(subject: Subject, node: cst.CSTNode) -> bool:
 def applied_to(subject: Subject, node: cst.CSTNode) -> Operation | None:
     """The operation whose operand is `node`."""
     parent = subject.parents.get(node)
-    found = operation(subject, subject.parents.get(parent)) if isinstance(parent, cst.Attribute | cst.Arg) else None
+    found = operation(subject, subject.parents.get(parent)) if isinstance(parent, (cst.Attribute, cst.Arg)) else None
     return found if found and found.operand is node else None
 
 
@@ -140,4 +140,4 @@ def loops_around(subject: Subject, node: cst.CSTNode) -> list[cst.For | cst.Whil
     """Innermost first."""
     chain = [node, *subject.ancestors(node)]
     pairs = pairwise(chain)
-    return [outer for inner, outer in pairs if isinstance(outer, cst.For | cst.While) and inner is outer.body]
+    return [outer for inner, outer in pairs if isinstance(outer, (cst.For, cst.While)) and inner is outer.body]

@@ -107,7 +107,7 @@ def _may_train(context: Context, call: UnseenCall, extent: range) -> bool:
     called = {forward.module for forward in forwards if graphs.is_module(forward)}
     is_callback = call.result.call is not None and not call.result.is_loss
     return is_callback or any(
-        isinstance(value, Layer | Instance | Function) or value.has(Mark.MODULE) or value.identity in called
+        isinstance(value, (Layer, Instance, Function)) or value.has(Mark.MODULE) or value.identity in called
         for value in involved
     )
 

@@ -82,6 +82,7 @@ class Resolver:
         self.project = project
         self._files: dict[str, File | None] = {project.path: linted}
         self._names: dict[tuple[File, str], Target | None] = {}
+        self._meanings: dict[tuple[File, str], Target | None] = {}
         self._linted = linted
         self._methods: dict[str, list[Procedure]] = {}
         self._lineages: dict[ClassDefinition, Lineage] = {}
@@ -98,6 +99,12 @@ class Resolver:
 
     def name(self, file: File, name: str) -> Target | None:
         """What `name` means at the top level of `file`."""
+        key = (file, name)
+        if key not in self._meanings:
+            self._meanings[key] = self._meaning(file, name)
+        return self._meanings[key]
+
+    def _meaning(self, file: File, name: str) -> Target | None:
         found = self._defined(file, name)
         if found is not None:
             return found

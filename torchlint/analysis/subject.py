@@ -89,7 +89,7 @@ class Subject:
     def statement(self, node: cst.CSTNode) -> cst.CSTNode:
         """The innermost statement that is, or holds, `node`."""
         chain = (node, *self.ancestors(node))
-        return next((each for each in chain if isinstance(each, cst.BaseSmallStatement | cst.BaseStatement)), node)
+        return next((each for each in chain if isinstance(each, (cst.BaseSmallStatement, cst.BaseStatement))), node)
 
 
 def facts(context: Context, kind: type[F]) -> list[F]:

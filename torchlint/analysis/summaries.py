@@ -65,7 +65,7 @@ def _may_be_one_tensor(node: ast.expr | None) -> bool:
     if type(node) is ast.Call:
         name = nodes.last_name(node)
         return name not in _COLLECTIONS and not name[:1].isupper()
-    return isinstance(node, ast.Name | ast.BinOp | ast.Subscript)
+    return isinstance(node, (ast.Name, ast.BinOp, ast.Subscript))
 
 
 @memoised
@@ -115,7 +115,7 @@ class Summaries:
             return _twice(self._of_class(self._resolver.lineage(value.definition)))
         if type(value) is Container:
             return 0 if all(isinstance(each, Data) and not each.has(Mark.MODULE) for each in value.contents) else None
-        return 0 if isinstance(value, Data | Foreign) and not value.has(Mark.MODULE) else None
+        return 0 if isinstance(value, (Data, Foreign)) and not value.has(Mark.MODULE) else None
 
     def _of_class(self, lineage: Lineage) -> int | None:
         """The number of its layers, if it only computes."""

@@ -99,7 +99,7 @@ def same(left: cst.CSTNode, right: cst.CSTNode) -> bool:
 
 
 def _same_field(left: object, right: object) -> bool:
-    if isinstance(left, tuple | list) and isinstance(right, tuple | list):
+    if isinstance(left, (tuple, list)) and isinstance(right, (tuple, list)):
         return len(left) == len(right) and all(map(_same_field, left, right))
     if isinstance(left, cst.CSTNode) and isinstance(right, cst.CSTNode):
         return same(left, right)
@@ -125,7 +125,7 @@ def unparse(node: cst.CSTNode) -> str:
 def target_names(target: cst.CSTNode) -> Iterator[str]:
     if type(target) is cst.Name:
         yield target.value
-    elif isinstance(target, cst.Tuple | cst.List):
+    elif isinstance(target, (cst.Tuple, cst.List)):
         for element in target.elements:
             yield from target_names(element.value)
 
@@ -192,4 +192,4 @@ def is_name(node: cst.CSTNode | None, name: str) -> bool:
 
 def is_literal(node: cst.CSTNode) -> bool:
     is_keyword = type(node) is cst.Name and node.value in ("True", "False", "None")
-    return is_keyword or isinstance(node, cst.Integer | cst.Float | cst.SimpleString)
+    return is_keyword or isinstance(node, (cst.Integer, cst.Float, cst.SimpleString))

@@ -8,11 +8,12 @@ from torchlint.analysis import syntax
 from torchlint.tables import torch_api
 
 _MAY_FOLD: set[type] = {cst.BinaryOperation, cst.Call, cst.IfExp}
+_FOLDING_CALLS = torch_api.COMBINING | torch_api.MOVES
 
 
 def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.BaseExpression | None:
     """Where `value` folds something into what `target` held: the `total` on the right of `total = total + x`."""
-    if type(value) not in _MAY_FOLD:
+    if type(value) not in _MAY_FOLD or (type(value) is cst.Call and syntax.last_name(value) not in _FOLDING_CALLS):
         return None
     pending, whole = [(value, False)], _sliced_whole(target)
     while pending:
@@ -23,7 +24,7 @@ def own_value(target: cst.BaseExpression, value: cst.BaseExpression) -> cst.Base
             pending += [(node.left, True), (node.right, True)]
         elif type(node) is cst.IfExp:
             pending += [(node.body, is_combined), (node.orelse, is_combined)]
-        elif is_combined and isinstance(node, cst.Tuple | cst.List):
+        elif is_combined and isinstance(node, (cst.Tuple, cst.List)):
             pending += [(element.value, True) for element in node.elements]
         elif (operand := converted(node)) is not None:
             pending.append((operand, is_combined))

@@ -257,11 +257,11 @@ def _headings(block: list[ast.stmt], enters_definitions: bool) -> Iterator[tuple
     for node in nodes.statements(block):
         if isinstance(node, nodes.DEFINITIONS):
             yield from _headings(node.body, True) if enters_definitions else ()
-        elif isinstance(node, ast.For | ast.AsyncFor):
+        elif isinstance(node, (ast.For, ast.AsyncFor)):
             yield node, [node.target, node.iter]
-        elif isinstance(node, ast.If | ast.While):
+        elif isinstance(node, (ast.If, ast.While)):
             yield node, [node.test]
-        elif isinstance(node, ast.With | ast.AsyncWith):
+        elif isinstance(node, (ast.With, ast.AsyncWith)):
             yield node, [*node.items]
         elif not hasattr(node, "body") and type(node) is not ast.Match:
             yield node, [node]
@@ -270,7 +270,7 @@ def _headings(block: list[ast.stmt], enters_definitions: bool) -> Iterator[tuple
 def _written(node: ast.AST) -> list[ast.expr]:
     if type(node) is ast.Assign:
         return node.targets
-    if isinstance(node, ast.With | ast.AsyncWith):
+    if isinstance(node, (ast.With, ast.AsyncWith)):
         return [item.optional_vars for item in node.items if item.optional_vars]
     if type(node) is ast.Expr and type(node.value) is ast.Call:
         return [getattr(node.value.func, "value", node.value.func)]
@@ -333,5 +333,5 @@ def takes_as_value(code: Index, name: str) -> bool:
         return False
     reads = [node for node in code.nodes(ast.Name) if node.id == name and type(node.ctx) is ast.Load]
     attributes = [node for node in code.nodes(ast.Attribute) if node.attr == name and type(node.ctx) is ast.Load]
-    called = [call for call in code.calls_of(name) if isinstance(call.func, ast.Name | ast.Attribute)]
+    called = [call for call in code.calls_of(name) if isinstance(call.func, (ast.Name, ast.Attribute))]
     return len(reads) + len(attributes) > len(called)

@@ -93,8 +93,9 @@ class Value:
         return self.alias_of or self
 
     def mark(self, mark: Mark) -> None:
-        if not self.has(mark):
-            self.identity.marks |= {mark}
+        identity = self.alias_of or self
+        if mark not in identity.marks:
+            identity.marks |= {mark}
 
     def unmark(self, mark: Mark) -> None:
         self.identity.marks -= {mark}
@@ -104,9 +105,9 @@ class Value:
 
     def ancestry(self) -> list[Value]:
         """This value and its parents."""
-        chain = [self.identity]
-        while (parent := chain[-1].parent) is not None and parent.identity not in chain:
-            chain.append(parent.identity)
+        chain = [self.alias_of or self]
+        while (parent := chain[-1].parent) is not None and (parent := parent.alias_of or parent) not in chain:
+            chain.append(parent)
         return chain
 
     @property
@@ -231,12 +232,19 @@ class Arguments:
 
     @property
     def values(self) -> list[Value]:
-        return [*self.positional, *self.keywords.values(), *self.spread]
+        return (
+            [*self.positional, *self.keywords.values(), *self.spread]
+            if self.keywords
+            else self.positional + self.spread
+        )
 
     def get(self, position: int, *names: str) -> Value | None:
         if 0 <= position < len(self.positional):
             return self.positional[position]
-        return next((self.keywords[name] for name in names if name in self.keywords), None)
+        for name in names:
+            if name in self.keywords:
+                return self.keywords[name]
+        return None
 
     def after(self, count: int) -> Arguments:
         return Arguments(self.positional[count:], self.keywords, self.spread)
@@ -297,7 +305,7 @@ class Foreign(Value):
     """Something from outside the project, by its full name."""
 
     def __init__(self, name: str) -> None:
-        super().__init__()
+        self.inputs, self.outputs, self.uses = [], [], []
         self.name = name
 
 

@@ -356,7 +356,7 @@ class FileIndex:
     @cached_property
     def import_statements(self) -> list[ast.Import | ast.ImportFrom]:
         """Those inside functions too."""
-        return [node for node in self._statements if isinstance(node, ast.Import | ast.ImportFrom)]
+        return [node for node in self._statements if isinstance(node, (ast.Import, ast.ImportFrom))]
 
     @cached_property
     def imported_names(self) -> set[str]:

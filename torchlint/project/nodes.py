@@ -160,7 +160,7 @@ def statements(block: Iterable[ast.stmt]) -> list[ast.stmt]:
 
 def unpacked(target: ast.expr) -> Iterator[ast.expr]:
     """The single targets in `a, (b, *c)`."""
-    if isinstance(target, ast.Tuple | ast.List):
+    if isinstance(target, (ast.Tuple, ast.List)):
         for element in target.elts:
             yield from unpacked(element)
     else:

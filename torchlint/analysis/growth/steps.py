@@ -32,7 +32,7 @@ def is_forward(subject: Subject) -> bool:
 
 
 def is_unconditional(subject: Subject, node: cst.CSTNode) -> bool:
-    tests = (each.test for each in subject.ancestors(node) if isinstance(each, cst.If | cst.IfExp))
+    tests = (each.test for each in subject.ancestors(node) if isinstance(each, (cst.If, cst.IfExp)))
     return all(syntax.dotted(test) == "self.training" for test in tests)
 
 

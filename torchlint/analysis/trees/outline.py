@@ -64,7 +64,7 @@ class Outline:
     def _end_of_preamble(self, body: list[ast.stmt]) -> int:
         end = 0
         for node, following in zip(body, [*body[1:], None], strict=False):
-            if not isinstance(node, ast.Import | ast.ImportFrom) and not nodes.is_docstring(node):
+            if not isinstance(node, (ast.Import, ast.ImportFrom)) and not nodes.is_docstring(node):
                 break
             if following is None or following.lineno > _last_row(node):
                 end = _last_row(node)

@@ -154,7 +154,7 @@ def bind(
     source: cst.BaseExpression | None = None,
 ) -> None:
     """Assign `value`, which is the expression `source` where there is one."""
-    if type(value) is Container and value.loops == walker.loops and isinstance(source, cst.List | cst.Dict | cst.Call):
+    if type(value) is Container and value.loops == walker.loops and type(source) in (cst.List, cst.Dict, cst.Call):
         value.loops = _made_on_first_use(walker, target) or value.loops
     if type(target) is cst.Name:
         if len(walker.loops) > 1 and not getattr(value, "computed", False):
@@ -169,7 +169,7 @@ def bind(
             since = containers.since(holder)
             walker.record(Store(Storing.INDEX, target, source, holder, stored, since, key, _slot(walker, target)), node)
         _set_item(walker, holder, key, stored, node)
-    elif isinstance(target, cst.Tuple | cst.List):
+    elif isinstance(target, (cst.Tuple, cst.List)):
         _unpack(walker, target, value, node, source)
 
 

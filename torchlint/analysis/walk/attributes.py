@@ -62,7 +62,7 @@ def get(walker: Walker, owner: Value, name: str, node: cst.CSTNode) -> Value:
         return walker.new(Function(method, owner.closure, receiver))
     if type(owner) is Class and (constant := owner.definition.constants.get(name)) is not None:
         target = walker.resolver.expression(owner.definition.file, constant)
-        if isinstance(target, Procedure | ClassDefinition):
+        if isinstance(target, (Procedure, ClassDefinition)):
             return scopes.materialise(walker, target)
         if not isinstance(shared := _class_variable(walker, owner.definition, name, owner.closure), Data):
             return shared
@@ -82,7 +82,7 @@ def _is_wrapped(walker: Walker, owner: Value) -> bool:
 def picked(walker: Walker, choice: Choice, results: list[Value]) -> Value:
     """Join what each option gave, remembering that it varies as the choice does."""
     result = containers.join(walker, results)
-    if isinstance(result, Data | Container):
+    if isinstance(result, (Data, Container)):
         return result
     varying = walker.new(Choice(result.options if type(result) is Choice else [result]))
     varying.loops = choice.loops
@@ -101,7 +101,7 @@ def _of_instance(walker: Walker, owner: Instance, name: str, node: cst.CSTNode) 
     is_state = type(value) is Data and (value.kind is not ValueKind.UNKNOWN or value.suspect)
     if type(value) is Data and is_state and _is_left_from_training(walker, owner, name):
         return walker.derive([value], Link.CUT, value.kind)
-    if isinstance(value, Data | Container):
+    if isinstance(value, (Data, Container)):
         walker.record(Read(owner, name, value), node)
     return value
 
@@ -153,11 +153,11 @@ def _first_value(walker: Walker, owner: Instance, name: str) -> Value:
         _adopt(owner, value)
         if _is_read_by_name(owner, name):
             walker.use(value, Usage.INSPECTED)
-        if owner.unknown_contents is not None and isinstance(value, Data | Container | Instance):
+        if owner.unknown_contents is not None and isinstance(value, (Data, Container, Instance)):
             containers.absorb(walker, value, owner.unknown_contents)
-        if not owner.loops and isinstance(value, Data | Container):
+        if not owner.loops and isinstance(value, (Data, Container)):
             _keep(walker, owner, name, value)
-        elif isinstance(value, Data | Container):
+        elif isinstance(value, (Data, Container)):
             walker.link(value, owner, Link.MAYBE)
     return value
 
@@ -169,7 +169,7 @@ def _is_chosen_once(owner: Instance, name: str, value: Constant) -> bool:
 
 
 def _adopt(owner: Value, value: Value) -> None:
-    if value.identity.parent is None and not isinstance(value, Constant | Foreign | Function):
+    if value.identity.parent is None and not isinstance(value, (Constant, Foreign, Function)):
         value.identity.parent = owner
         if type(value) is Container:
             for child in value.contents:
@@ -247,7 +247,7 @@ def settle(walker: Walker, made: Changes) -> None:
                 del walker.bindings.current[owner, name]
         elif isinstance(owner, Frame) and not owner.procedure.is_top_level:
             walker.bindings.current[owner, name] = bound
-        elif isinstance(owner, Data | Layer):
+        elif isinstance(owner, (Data, Layer)):
             owner.parts.setdefault(name, bound.value)
 
 
@@ -289,7 +289,7 @@ def _of_unknown(walker: Walker, owner: Data, name: str, node: cst.CSTNode) -> Va
 
 def part(walker: Walker, owner: Value, key: object) -> Value:
     """An attribute or entry of something unknown. The same one each time, so that what is learnt of it stays."""
-    parts = owner.parts if isinstance(owner, Data | Layer | Instance) else {}
+    parts = owner.parts if isinstance(owner, (Data, Layer, Instance)) else {}
     if key not in parts:
         is_output = type(owner) is Data and owner.computed
         # By convention the first thing that a model returns, or one with a well-known name, is a tensor.
@@ -337,7 +337,7 @@ def assign(walker: Walker, owner: Value, name: str, value: Value, node: cst.CSTN
         if type(owner) is Layer and not owner.name and type(value) is Container:
             for held in _in_any_module(walker, name):
                 containers.absorb(walker, value, held)
-        if isinstance(owner, Data | Layer):
+        if isinstance(owner, (Data, Layer)):
             walker.bind((owner.identity, name), value)
             walker.link(value, owner, Link.MAYBE)
         _keep(walker, owner, name, value)

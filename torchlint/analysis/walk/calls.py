@@ -59,7 +59,7 @@ def evaluate(walker: Walker, node: cst.Call) -> Value:
 
 
 def _arguments(walker: Walker, node: cst.Call) -> Arguments:
-    arguments = Arguments()
+    arguments = Arguments([], {}, [])
     for arg in node.args:
         value = walker.value(arg.value)
         if arg.keyword:
@@ -118,7 +118,7 @@ def _call_any(walker: Walker, choice: Choice, arguments: Arguments, node: cst.CS
             results.append(call(walker, option, arguments, node))
         branches.add(walker.bindings.undo(mark))
     branches.merge()
-    if not all(isinstance(option, Layer | Class | Instance) for option in options[_MAX_OPTIONS_CALLED:]):
+    if not all(isinstance(option, (Layer, Class, Instance)) for option in options[_MAX_OPTIONS_CALLED:]):
         results.append(unseen.call(walker, syntax.last_name(node), None, arguments, node))
     return containers.join(walker, results)
 

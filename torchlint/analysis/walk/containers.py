@@ -40,13 +40,13 @@ def many(state: State, item: Value, kind: str = "list", length: int | None = Non
 
 
 def key_of(value: Value | None) -> object:
-    return value.value if type(value) is Constant and isinstance(value.value, int | str) else ANY_KEY
+    return value.value if type(value) is Constant and isinstance(value.value, (int, str)) else ANY_KEY
 
 
 def _cell(state: State, container: Container, key: object) -> Cell:
     cell = container.cells.get(key)
     if cell is None:
-        cell = container.cells[key] = Cell(state.new(Data(operation="cell")))
+        cell = container.cells[key] = Cell(state.new(Data(ValueKind.UNKNOWN, "cell")))
         cell.node.loops = container.loops
         state.link(cell.node, container, Link.SAME)
     return cell
@@ -78,7 +78,7 @@ def _with_aliases(container: Container) -> list[Container]:
 
 def absorb(state: State, target: Value, source: Value) -> None:
     """Note that `target`, or anything in it, may come from `source`."""
-    if isinstance(target, Container | Instance):
+    if isinstance(target, (Container, Instance)):
         if target.unknown_contents is None:
             target.unknown_contents = state.new(Data(operation="cell"))
             state.link(target.unknown_contents, target, Link.MAYBE)
@@ -140,7 +140,7 @@ def _read(state: State, container: Container, cells: list[Cell], values: list[Va
             absorb(state, result, container)
         for value in data:
             absorb(state, result, value)
-        if picked and not isinstance(result, Data | Container):
+        if picked and not isinstance(result, (Data, Container)):
             return state.new(Choice(result.options if type(result) is Choice else [result]))
         return result
     kinds = {value.kind for value in values if isinstance(value, Data)}
@@ -233,10 +233,11 @@ def tap(state: State, value: Value, depth: int = 0) -> Value:
 
 def join(state: State, values: Sequence[Value], depth: int = 0) -> Value:
     """A value that may be any of `values`."""
-    distinct = list(dict.fromkeys(values))
-    if len(distinct) == 1:
-        return distinct[0]
+    if len(values) == 1 or len(distinct := list(dict.fromkeys(values))) == 1:
+        return values[0]
     objects = [value for value in distinct if not isinstance(value, Data)]
+    if not objects:
+        return _blend(state, distinct)
     others = [value for value in distinct if type(value) is Data]
     containers = [value for value in objects if type(value) is Container]
     result: Value
@@ -244,7 +245,7 @@ def join(state: State, values: Sequence[Value], depth: int = 0) -> Value:
         if any(value.kind is ValueKind.TENSOR or value.computed for value in others):
             return _blend(state, distinct)
         result = _join_containers(state, containers, depth)
-    elif objects and not containers:
+    elif not containers:
         options = [option for value in objects for option in (value.options if type(value) is Choice else [value])]
         options = list(dict.fromkeys(options))
         if len(options) > _MAX_OPTIONS * 4:
@@ -269,8 +270,8 @@ def join(state: State, values: Sequence[Value], depth: int = 0) -> Value:
 def _blend(state: State, values: list[Value]) -> Data:
     kinds = {value.kind if isinstance(value, Data) else ValueKind.UNKNOWN for value in values if not _is_none(value)}
     result = state.derive(values, Link.SAME, kinds.pop() if len(kinds) == 1 else ValueKind.UNKNOWN, "join")
-    result.since = min((since(value) for value in values), key=len)
-    real = {id(value.identity): value for value in values if type(value) is not Constant}
+    result.since = min(map(since, values), key=len)
+    real = {value.alias_of or value: value for value in values if type(value) is not Constant}
     if len(real) == 1 and type(only := next(iter(real.values()))) is Data:
         result.alias_of = only.identity
     for value in values:

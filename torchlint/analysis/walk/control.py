@@ -130,7 +130,7 @@ def run_match(walker: Walker, node: cst.Match) -> bool:
     branches = Branches(walker)
     for case in node.cases:
         for part in syntax.walk(case.pattern):
-            name = part.name if isinstance(part, cst.MatchAs | cst.MatchStar) else getattr(part, "rest", None)
+            name = part.name if isinstance(part, (cst.MatchAs, cst.MatchStar)) else getattr(part, "rest", None)
             if name is not None:
                 scopes.write(walker, name.value, walker.derive([subject], Link.MAYBE))
         branches.run(case.body.body, Guard(case.pattern, True))

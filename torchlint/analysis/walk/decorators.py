@@ -70,7 +70,7 @@ def mode(walker: Walker, procedure: Procedure) -> Grad | None:
             walker.grad = grad
             if type(switch) is Switch and switch.grad is not None:
                 return Grad.DEPENDS if switch.grad is Grad.ON else switch.grad
-        elif isinstance(target, Procedure | ClassDefinition):
+        elif isinstance(target, (Procedure, ClassDefinition)):
             if any(code.mentions("no_grad", "inference_mode", "set_grad_enabled") for code in _code_of(target)):
                 return Grad.UNSURE
         elif names.may_switch_grad(syntax.last_name(node)):

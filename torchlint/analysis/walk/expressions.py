@@ -94,7 +94,7 @@ def subscript_key(walker: Walker, node: cst.Subscript) -> Value | None:
 def _subscript(walker: Walker, node: cst.Subscript) -> Value:
     owner, key = walker.value(node.value), subscript_key(walker, node)
     result = iteration.index(walker, owner, key, node)
-    if type(key) is Data and key.computed and isinstance(owner, Data | Container):
+    if type(key) is Data and key.computed and isinstance(owner, (Data, Container)):
         walker.use(key, Usage.CONSUMED)  # An index is a number.
     if type(result) is Data and result.operation in ("index", "entry"):
         if key is None or result.operation == "entry":
@@ -178,10 +178,10 @@ def _comparison(walker: Walker, node: cst.Comparison) -> Value:
     kind, (left, right) = type(node.comparisons[0].operator), values[:2]
     if len(values) == 2 and type(right) is Constant and kind in (cst.Is, cst.IsNot, cst.Equal, cst.NotEqual):
         is_positive = kind in (cst.Is, cst.Equal)
-        is_exact = isinstance(right.value, str | bool | None)
+        is_exact = right.value is None or isinstance(right.value, (str, bool))
         if type(left) is Constant and left.passed and is_exact:
             return walker.constant((left.value == right.value) == is_positive, passed=True)
-    is_listed = isinstance(node.comparisons[0].comparator, cst.List | cst.Tuple | cst.Set) and len(values) == 2
+    is_listed = isinstance(node.comparisons[0].comparator, (cst.List, cst.Tuple, cst.Set)) and len(values) == 2
     if kind in (cst.In, cst.NotIn) and is_listed and type(left) is Constant and left.passed:
         listed = [getattr(each, "value", None) for each in getattr(right, "contents", ())]
         if all(isinstance(each, str) for each in (left.value, *listed)):

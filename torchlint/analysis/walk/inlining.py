@@ -101,7 +101,7 @@ def is_module(value: Value) -> bool:
         return any(map(is_module, value.options))
     if type(value) is Instance:
         return value.lineage.is_module
-    return isinstance(value, Layer | Function) or (type(value) is Data and value.has(Mark.MODULE))
+    return isinstance(value, (Layer, Function)) or (type(value) is Data and value.has(Mark.MODULE))
 
 
 def holds_module(cls: ClassDefinition) -> bool:
@@ -125,7 +125,7 @@ def _makes_module(procedure: Procedure) -> bool:
 def _is_object(value: ast.expr) -> bool:
     if isinstance(value, (ast.List, ast.Tuple, ast.Dict, ast.Set, *nodes.COMPREHENSIONS)):
         return True
-    if isinstance(value, ast.Name | ast.Constant | ast.Attribute):
+    if isinstance(value, (ast.Name, ast.Constant, ast.Attribute)):
         return False
     parts = Index(value)
     is_torchs = any(callee.startswith("torch.") for callee in parts.callees)

@@ -74,7 +74,7 @@ def call(walker: Walker, receiver: Value, name: str, arguments: Arguments, node:
 
 
 def _of_choice(walker: Walker, choice: Choice, name: str, arguments: Arguments, node: cst.Call) -> Value:
-    if all(isinstance(option, Instance | Layer) and _is_field(walker, option, name) for option in choice.options):
+    if all(isinstance(option, (Instance, Layer)) and _is_field(walker, option, name) for option in choice.options):
         return walker.call(attributes.get(walker, choice, name, node.func), arguments, node)
     is_cheap = name in torch_api.MODULE_METHODS or name in torch_api.MODULE_MOVES or name in ("train", "requires_grad_")
     options = choice.options if is_cheap else choice.options[:_MAX_RECEIVERS]

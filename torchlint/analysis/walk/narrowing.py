@@ -25,7 +25,7 @@ def _tensor_test(test: cst.CSTNode) -> tuple[cst.Name, bool, bool] | None:
     if type(test) is cst.Comparison and type(asked := test.left) is cst.Call and syntax.is_name(asked.func, "type"):
         comparison = test.comparisons[0]
         inner = _tensor_test(cst.Call(cst.Name("isinstance"), [*asked.args, cst.Arg(comparison.comparator)]))
-        is_positive = isinstance(comparison.operator, cst.Is | cst.Equal | cst.In)
+        is_positive = isinstance(comparison.operator, (cst.Is, cst.Equal, cst.In))
         return inner and (inner[0], inner[1] == is_positive, False)
     if type(test) is not cst.Call or not test.args or type(subject := test.args[0].value) is not cst.Name:
         return None

@@ -106,7 +106,7 @@ def _unseen_argument(walker: Walker, parameter: cst.Param | None) -> Value:
                 instance = walker.new(Instance(walker.resolver.lineage(cls)))
             instance.mark(Mark.ARGUMENT)
             return instance
-    elif parameter is not None and isinstance(parameter.default, cst.Integer | cst.Float | cst.SimpleString):
+    elif parameter is not None and isinstance(parameter.default, (cst.Integer, cst.Float, cst.SimpleString)):
         value.kind = ValueKind.PLAIN
     value.mark(Mark.ARGUMENT)
     walker.use(value, Usage.ESCAPED)  # Reached only by what is written into it.

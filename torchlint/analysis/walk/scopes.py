@@ -37,11 +37,14 @@ def read(walker: Walker, slot: Slot) -> Value | None:
     bound = walker.bindings.current.get(slot)
     if bound is None:
         return None
-    value = bound.value
-    if bound.loops is not walker.loops:
-        for loop in walker.loops[len(common_loops(bound.loops, walker.loops)) :]:
-            if _may_change(loop, slot):
-                value = _carry(walker, loop, slot, value)
+    return bound.value if bound.loops is walker.loops else _in_this_iteration(walker, slot, bound)
+
+
+def _in_this_iteration(walker: Walker, slot: Slot, bound: Bound) -> Value:
+    value, loops = bound.value, walker.loops
+    for loop in loops[len(common_loops(bound.loops, loops)) :] if bound.loops else loops:
+        if _may_change(loop, slot):
+            value = _carry(walker, loop, slot, value)
     return value
 
 
@@ -92,6 +95,8 @@ def close_loop(walker: Walker, loop: Loop, endings: Sequence[Changes]) -> None:
 
 def merge(walker: Walker, branches: Sequence[Changes], start: int) -> None:
     """Continue after branches that began at time `start`, and whose changes have been undone."""
+    if not any(branches):
+        return
     changed: dict[Slot, list[Bound]] = {}
     for branch in branches:
         for slot, bound in branch.items():
@@ -113,13 +118,14 @@ def owner_of(walker: Walker, name: str) -> Frame:
 
 
 def lookup(walker: Walker, name: str) -> Value:
-    frame: Frame | None = owner_of(walker, name)
+    frame: Frame | None = walker.frame.outer_names.get(name, walker.frame)
+    current, value = walker.bindings.current, None
     while frame is not None:
-        if (value := read(walker, (frame, name))) is not None:
-            return value
+        if (bound := current.get(slot := (frame, name))) is not None:
+            return bound.value if bound.loops is walker.loops else _in_this_iteration(walker, slot, bound)
         for loop in walker.loops:
             if loop.frame is frame and name in loop.assigned:
-                value = _carry(walker, loop, (frame, name), value)
+                value = _carry(walker, loop, slot, value)
         if value is not None:
             return value
         frame = frame.closure
@@ -196,7 +202,7 @@ def _lasting(walker: Walker, file: File, name: str, value: Value) -> Value:
         if name not in file.shared_names:
             return value
         value = walker.derive([value], Link.SAME)
-    if isinstance(value, Data | Container):
+    if isinstance(value, (Data, Container)):
         walker.record(Read(file, name, value), file.top.node)
         walker.use(value, Usage.KEPT, Keeper(name, file))
     return value

@@ -71,12 +71,12 @@ class Bindings:
         """Go back to `mark`, and return what had changed since."""
         if len(self._journal) <= mark:
             return {}
-        changes = self.changes(mark)
+        changes, current = self.changes(mark), self.current
         for slot, before in reversed(self._journal[mark:]):
             if before is None:
-                self.current.pop(slot, None)
+                current.pop(slot, None)
             else:
-                self.current[slot] = before
+                current[slot] = before
         del self._journal[mark:]
         return changes
 

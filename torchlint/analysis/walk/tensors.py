@@ -175,7 +175,7 @@ def _is_integer_type(value: Value) -> bool:
 
 
 def _differentiable(walker: Walker, name: str, arguments: Arguments, node: cst.CSTNode, is_torch: bool) -> Data:
-    values = [value for value in arguments.values if not isinstance(value, Foreign | Constant)]
+    values = [value for value in arguments.values if not isinstance(value, (Foreign, Constant))]
     count = 1 if name in torch_api.FIRST_OPERAND_ONLY else len(values)
     result = operate(walker, name, values[:count], node, is_torch)
     for value in values[count:]:

@@ -41,13 +41,13 @@ def _parts(subject: Subject, node: cst.CSTNode) -> list[cst.CSTNode]:
         if bindings and _holds_modules(subject, each):
             found += [source for source in map(lifetimes.origin, bindings) if source and source not in found]
         if operations.callee(subject, each) != "copy.deepcopy":
-            found += [each.value] if isinstance(each, cst.Attribute | cst.Arg) else syntax.children(each)
+            found += [each.value] if isinstance(each, (cst.Attribute, cst.Arg)) else syntax.children(each)
     return found
 
 
 def _foreign_makers(resolver: Resolver, targets: list[Target]) -> list[str]:
     """What the project's classes and functions among `targets` come down to; nothing, if one of them may freeze."""
-    pending = [each for each in targets if isinstance(each, ClassDefinition | Procedure)]
+    pending = [each for each in targets if isinstance(each, (ClassDefinition, Procedure))]
     found = [each for each in targets if isinstance(each, str)]
     for target in pending:
         lineage = resolver.lineage(target) if isinstance(target, ClassDefinition) else None
@@ -63,7 +63,7 @@ def _foreign_makers(resolver: Resolver, targets: list[Target]) -> list[str]:
             for inner in (resolver.dotted(procedure.file, spelling(call.func)) for call in calls):
                 if isinstance(inner, str):
                     found.append(inner)
-                elif isinstance(inner, ClassDefinition | Procedure) and inner not in pending:
+                elif isinstance(inner, (ClassDefinition, Procedure)) and inner not in pending:
                     pending.append(inner)
     return found
 
@@ -93,7 +93,9 @@ def _holds_modules(subject: Subject, node: cst.CSTNode) -> bool:
     if value is None or not syntax.dotted(node) or is_setting(node):
         return False
     return names.is_model(syntax.last_name(node)) or any(
-        isinstance(each, Layer | Choice) or each.has(Mark.MODULE) or (type(each) is Instance and each.lineage.is_module)
+        isinstance(each, (Layer, Choice))
+        or each.has(Mark.MODULE)
+        or (type(each) is Instance and each.lineage.is_module)
         for each in (value.contents if type(value) is Container else [value])
     )
 

@@ -34,7 +34,7 @@ def _goes_through(trace: Trace, made: cst.CSTNode, handling: Handling) -> bool:
     calls = {call for _, call in handling.passes}
     passes = [each for each in trace.all(Forward) if each.node in calls and each.grad in (Grad.ON, Grad.DEPENDS)]
     ours = {frame.values.get(made) for frame in (trace.root, *trace.root.descendants())}
-    if any(isinstance(each, Layer | Instance) for each in ours):  # A helper may run other models at the same call.
+    if any(isinstance(each, (Layer, Instance)) for each in ours):  # A helper may run other models at the same call.
         passes = [each for each in passes if not ours.isdisjoint(each.module.ancestry())] or passes
     is_stepped = bool(trace.all(OptimizerCall)) or trace.root.procedure.name in frameworks.TRAINING_HOOKS
     for backward in trace.all(Backward) if passes else ():

@@ -87,8 +87,8 @@ class _Follower:
         elif type(parent) is cst.IfExp and node is not parent.test:
             self.follow(subject, parent, path)
         else:
-            is_idle = isinstance(parent, cst.Expr | cst.If | cst.IfExp | cst.Comparison | cst.FormattedStringExpression)
-            self._lose(not is_idle and not isinstance(parent, cst.AssignTarget | cst.AnnAssign | cst.Del))
+            is_idle = isinstance(parent, (cst.Expr, cst.If, cst.IfExp, cst.Comparison, cst.FormattedStringExpression))
+            self._lose(not is_idle and not isinstance(parent, (cst.AssignTarget, cst.AnnAssign, cst.Del)))
 
     def _assigned(self, subject: Subject, target: cst.CSTNode, path: AttributePath) -> None:
         owner, lifetimes = subject.procedure.owner, lifetimes_of(subject)
@@ -132,7 +132,7 @@ class _Follower:
         if type(subject.parents[node]) is cst.AssignTarget:
             self.found.replaced_parts.add(name)
             return
-        while isinstance(parent := subject.parents[outer], cst.Attribute | cst.Subscript):
+        while isinstance(parent := subject.parents[outer], (cst.Attribute, cst.Subscript)):
             outer = parent  # type: ignore[assignment]
         last = syntax.last_name(outer)
         if type(parent) is cst.Call and last not in _REACH_INSIDE and "grad" not in last:
@@ -243,7 +243,7 @@ def _reads_from_others(procedure: Procedure, name: str) -> bool:
 
 def _only_averages_or_counts(subject: Subject, parameters: cst.Call) -> bool:
     """A moving average pairs the weights with another model's; neither that nor a count needs their gradients."""
-    loop = next((each for each in subject.ancestors(parameters) if isinstance(each, cst.For | cst.BaseComp)), None)
+    loop = next((each for each in subject.ancestors(parameters) if isinstance(each, (cst.For, cst.BaseComp))), None)
     if loop is None or getattr(loop, "for_in", loop).iter not in (parameters, *subject.ancestors(parameters)):  # type: ignore[union-attr]
         return False
     if isinstance(loop, cst.BaseComp):

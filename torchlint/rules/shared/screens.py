@@ -39,7 +39,7 @@ def _has_loss(code: Index) -> bool:
 
 def _folds(target: ast.expr, value: ast.expr) -> bool:
     """`x = ... x ...` with something added."""
-    if not isinstance(target, ast.Name | ast.Attribute) or not isinstance(value, ast.BinOp | ast.Call | ast.IfExp):
+    if not isinstance(target, (ast.Name, ast.Attribute)) or not isinstance(value, (ast.BinOp, ast.Call, ast.IfExp)):
         return False
     parts = Index(value)
     adds = any(type(each.op) is ast.Add for each in parts.nodes(ast.BinOp)) or parts.mentions("cat", "lerp", "add")
@@ -51,7 +51,7 @@ def _stores(code: Index) -> bool:
     if code.calls(*_ADDING, *_ADDING_IN_PLACE, "setattr") or code.nodes(ast.comprehension):
         return True
     return any(
-        type(target) is ast.Subscript or isinstance(operator, ast.Add | ast.Sub) or _folds(target, value)
+        type(target) is ast.Subscript or isinstance(operator, (ast.Add, ast.Sub)) or _folds(target, value)
         for target, value, operator in code.writes
     )
 
@@ -73,7 +73,7 @@ def _stores_on_self(function: FunctionIndex) -> bool:
         return True
     for target, value, operator in function.writes:
         if type(target) is not ast.Name and _is_own_state(target):
-            is_added = isinstance(operator, ast.Add | ast.Sub) and not nodes.is_number(value)
+            is_added = isinstance(operator, (ast.Add, ast.Sub)) and not nodes.is_number(value)
             if is_added or (operator is None and type(target) is ast.Subscript):
                 return True
         elif type(target) is ast.Subscript and nodes.own_attribute(target.value) and _is_by_sample(function, target):
@@ -95,7 +95,7 @@ def _adds_to_any(function: FunctionIndex, variables: set[str]) -> bool:
 
 def _is_by_sample(function: FunctionIndex, target: ast.Subscript) -> bool:
     """A cache of attention's keys is written by position, in slices, and a bank of features by sample."""
-    return function.name == "forward" and not isinstance(target.slice, ast.Slice | ast.Tuple)
+    return function.name == "forward" and not isinstance(target.slice, (ast.Slice, ast.Tuple))
 
 
 def _adds(value: ast.expr) -> bool:
@@ -234,7 +234,7 @@ def _compares(code: Index) -> bool:
 def _keeps_or_shows(node: ast.AST, step: Index) -> bool:
     is_kept = any(type(write.target) is not ast.Name or write.operator for write in step.writes)
     is_shown = bool(step.strings or step.nodes(ast.JoinedStr)) or "np" in step.variables
-    return is_kept or is_shown or isinstance(node, ast.Expr | ast.If)
+    return is_kept or is_shown or isinstance(node, (ast.Expr, ast.If))
 
 
 def _passes_model(function: FunctionIndex) -> bool:
@@ -362,7 +362,7 @@ def writes_in_nested_loops(function: FunctionIndex) -> bool:
             continue
         name = spelling(nodes.without_subscripts(target))
         made = [write.value for write in function.writes if spelling(write.target) == name and not write.operator]
-        is_grid = type(target.value) is ast.Subscript or not isinstance(target.slice, ast.Name | ast.Constant)
+        is_grid = type(target.value) is ast.Subscript or not isinstance(target.slice, (ast.Name, ast.Constant))
         if any(map(_may_make_tensor, made)) if made else is_grid:
             return True
     return False
