@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterable
 from torchlint.analysis.definitions import File
 from torchlint.project.workspace import index_of
 
-_MAX_CHARACTERS = 1_300_000
+# Some 1.7 million characters of library code.
+_MAX_MARKS = 75_000
+_CHARACTERS_PER_MARK = 100
+
+
+def _marks(text: str) -> int:
+    """A tree's size follows its punctuation, and not its length: docstrings take little room, and tables much."""
+    return sum(map(text.count, "([,=")) + len(text) // _CHARACTERS_PER_MARK + 1
 
 
 class RecentFiles:
@@ -18,6 +25,7 @@ class RecentFiles:
         self._files: OrderedDict[str | None, File] = OrderedDict()
         self._in_use: set[str | None] = set()
         self._replaced: list[File] = []
+        self._sizes: dict[str | None, int] = {}
         self._size = 0
         self.on_release: Callable[[File], None] = lambda file: None
 
@@ -31,13 +39,13 @@ class RecentFiles:
         """None if the text does not parse."""
         self._in_use.add(path)
         known = self._known(path, text)
-        needed = 0 if known else len(text)
-        while self._size + needed > _MAX_CHARACTERS and (oldest := next(iter(self._files), path)) not in self._in_use:
+        needed = 0 if known else _marks(text)
+        while self._size + needed > _MAX_MARKS and (oldest := next(iter(self._files), path)) not in self._in_use:
             self._release(self._drop(oldest))
         if known:
             return known
         index = index_of(text)
-        return self._add(File(path, index)) if index else None
+        return self._add(File(path, index), needed) if index else None
 
     def pin(self, files: Iterable[File]) -> None:
         """Ask for several at once, so that none is released to make room for another."""
@@ -53,18 +61,17 @@ class RecentFiles:
         self._files.move_to_end(path)
         return self._files[path]
 
-    def _add(self, file: File) -> File:
+    def _add(self, file: File, size: int) -> File:
         if file.path in self._files:
             self._replaced.append(earlier := self._drop(file.path))
             file.outline.parser.take_over(earlier.outline.parser)
-        self._files[file.path] = file
-        self._size += len(file.text)
+        self._files[file.path], self._sizes[file.path] = file, size
+        self._size += size
         return file
 
     def _drop(self, path: str | None) -> File:
-        file = self._files.pop(path)
-        self._size -= len(file.text)
-        return file
+        self._size -= self._sizes.pop(path)
+        return self._files.pop(path)
 
 
 RECENT = RecentFiles()
