@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torchlint.project.lazy import cached_property
 from torchlint.tables.enums import only_members
@@ -69,6 +69,9 @@ class Mark(IntEnum):
     ENTRIES = auto()  # The keys, values or items of a dict.
 
 
+_NO_ENTRIES: Any = ()
+
+
 class Value:
     """`serial` orders values and facts in time; `loops` are those in which the value was made."""
 
@@ -81,11 +84,10 @@ class Value:
     alias_of: Value | None = None
     # It probably has a graph, or holds something that has. This only steers which calls are followed.
     suspect = False
-
-    def __init__(self) -> None:
-        self.inputs: list[tuple[Value, Link]] = []
-        self.outputs: list[tuple[Value, Link, int]] = []
-        self.uses: list[Use] = []
+    # Many values never get one, so each list is made with its first entry.
+    inputs: list[tuple[Value, Link]] = _NO_ENTRIES
+    outputs: list[tuple[Value, Link, int]] = _NO_ENTRIES
+    uses: list[Use] = _NO_ENTRIES
 
     @property
     def identity(self) -> Value:
@@ -142,7 +144,6 @@ class Data(Value):
     since: Loops | None = None
 
     def __init__(self, kind: ValueKind = ValueKind.UNKNOWN, operation: str = "") -> None:
-        self.inputs, self.outputs, self.uses = [], [], []
         self.kind = kind
         self.operation = operation
 
@@ -155,7 +156,6 @@ class Constant(Data):
     """A literal. Only one that was `passed` as an argument decides a branch: the others are settings to be edited."""
 
     def __init__(self, value: object, passed: bool = False) -> None:
-        self.inputs, self.outputs, self.uses = [], [], []
         self.kind = ValueKind.PLAIN
         self.value = value
         self.passed = passed
@@ -198,7 +198,6 @@ class Container(Value):
     is_counter = False
 
     def __init__(self, kind: str, length: int | None = None) -> None:
-        super().__init__()
         self.kind = kind
         self.length = length
         self.cells: dict[object, Cell] = {}
@@ -216,7 +215,6 @@ class Layer(Value):
     """A module from torch or a library of models."""
 
     def __init__(self, name: str, children: list[Value] | None = None) -> None:
-        super().__init__()
         self.name = name
         self.children = children or []
         self.made_with: Arguments | None = None
@@ -254,7 +252,6 @@ class Instance(Value):
     """An object of one of the project's classes."""
 
     def __init__(self, lineage: Lineage, closure: Frame | None = None) -> None:
-        super().__init__()
         self.lineage = lineage
         self.closure = closure
         self.made_with: Arguments | None = None
@@ -277,7 +274,6 @@ class Function(Value):
         receiver: Value | None = None,
         bound: Arguments | None = None,
     ) -> None:
-        super().__init__()
         self.procedure = procedure
         self.closure = closure
         self.receiver = receiver
@@ -288,7 +284,6 @@ class Function(Value):
 
 class Class(Value):
     def __init__(self, definition: ClassDefinition, closure: Frame | None = None) -> None:
-        super().__init__()
         self.definition = definition
         self.closure = closure
 
@@ -297,7 +292,6 @@ class RecordClass(Value):
     """A class made by `namedtuple`."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
-        super().__init__()
         self.names = names
 
 
@@ -305,7 +299,6 @@ class Foreign(Value):
     """Something from outside the project, by its full name."""
 
     def __init__(self, name: str) -> None:
-        self.inputs, self.outputs, self.uses = [], [], []
         self.name = name
 
 
@@ -313,7 +306,6 @@ class ProjectModule(Value):
     """One of the project's own modules."""
 
     def __init__(self, package: Package) -> None:
-        super().__init__()
         self.package = package
 
 
@@ -321,7 +313,6 @@ class Switch(Value):
     """A context manager. `grad` is the mode inside it, or None where it leaves the mode alone."""
 
     def __init__(self, grad: Grad | None, node: cst.CSTNode | None = None, autocast: bool = False) -> None:
-        super().__init__()
         self.grad = grad
         self.node = node
         self.autocast = autocast
@@ -333,5 +324,4 @@ class Choice(Value):
     """One of several modules, objects or functions, picked in `loops`."""
 
     def __init__(self, options: list[Value]) -> None:
-        super().__init__()
         self.options = options

@@ -108,8 +108,14 @@ class State:
     def link(self, source: Value, target: Value, link: Link) -> None:
         if source is target:
             return
-        target.inputs.append((source, link))
-        source.outputs.append((target, link, self.trace.clock))
+        if target.inputs:
+            target.inputs.append((source, link))
+        else:
+            target.inputs = [(source, link)]
+        if source.outputs:
+            source.outputs.append((target, link, self.trace.clock))
+        else:
+            source.outputs = [(target, link, self.trace.clock)]
         if link is not Link.CUT:
             if type(source) is Data and source.computed and type(target) is Data:
                 target.computed = True
@@ -132,9 +138,13 @@ class State:
         result.serial = trace.clock = trace.clock + 1
         result.loops = self.loops
         trace.values.append(result)
+        result.inputs = []
         for source in sources:
             result.inputs.append((source, link))
-            source.outputs.append((result, link, trace.clock))
+            if source.outputs:
+                source.outputs.append((result, link, trace.clock))
+            else:
+                source.outputs = [(result, link, trace.clock)]
             if link is not Link.CUT:
                 if type(source) is Data and source.computed:
                     result.computed = True
@@ -158,7 +168,11 @@ class State:
         return result
 
     def use(self, value: Value, usage: Usage, detail: Backward | Frame | Keeper | Forward | None = None) -> None:
-        value.uses.append(Use(usage, self.trace.clock, detail, self.forward is not None))
+        use = Use(usage, self.trace.clock, detail, self.forward is not None)
+        if value.uses:
+            value.uses.append(use)
+        else:
+            value.uses = [use]
 
     def record(self, fact: F, node: cst.CSTNode) -> F:
         fact.serial = self.trace.clock = self.trace.clock + 1
