@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -15,12 +15,10 @@ from torchlint.analysis.recent_files import RECENT
 from torchlint.analysis.subject import Subject, Subjects
 from torchlint.analysis.trees.parsing import Unreadable
 from torchlint.findings.finding import Finding
-from torchlint.project.index import FileIndex, FunctionIndex
+from torchlint.project.index import FunctionIndex
 from torchlint.project.workspace import Project, Workspace
 from torchlint.rules import RULES
 from torchlint.rules.shared import screens
-
-Screen = Callable[[FunctionIndex], bool]
 
 
 @dataclass(frozen=True)
@@ -68,25 +66,19 @@ def _work(
     """Each function, and the top level, with the rules that its index does not rule out."""
     if not file.uses_torch and (file.has_rival or (screened and not screens.may_handle_tensors(file.index))):
         return
+    functions: Iterable[FunctionIndex] = (file.index.top, *file.index.functions)
     if file.is_test:  # Tests build graphs on purpose, and on inputs that are too small to matter.
-        rules = [rule for rule in rules if getattr(rule, "APPLIES_TO_TESTS", False)]
-    index = file.index
-    wanted = None if rows is None else index.functions_on(rows)
-    everything = [each for each in (index.top, *index.functions) if wanted is None or each in wanted]
-    passing: dict[Screen, set[FunctionIndex]] = {}
-    for rule in rules:
-        if rule.applies not in passing:
-            passing[rule.applies] = set(_passing(rule, index, everything) if screened else everything)
-    for function in filter(set().union(*passing.values()).__contains__, everything):
-        if (procedure := file.procedure_of(function, None)).is_readable:
-            yield procedure, [rule for rule in rules if function in passing[rule.applies]]
-
-
-def _passing(rule: ModuleType, file: FileIndex, functions: list[FunctionIndex]) -> Iterator[FunctionIndex]:
-    """A rule may list `WORDS`, one of which is in the text of any function that it applies to."""
-    if words := getattr(rule, "WORDS", ()):
-        functions = list(filter(set(file.parts(*words)).__contains__, functions))
-    return filter(rule.applies, functions)
+        rules = [rule for rule in rules if hasattr(rule, "APPLIES_TO_TESTS_WITH")]
+        words = [word for rule in rules for word in rule.APPLIES_TO_TESTS_WITH]
+        functions = (file.index.top, *file.index.functions_holding(*words)) if screened else functions
+    tests = {rule.applies for rule in rules}
+    wanted = None if rows is None else file.index.functions_on(rows)
+    for function in functions:
+        if wanted is not None and function not in wanted:
+            continue
+        passed = {test for test in tests if not screened or test(function)}
+        if passed and (procedure := file.procedure_of(function, None)).is_readable:
+            yield procedure, [rule for rule in rules if rule.applies in passed]
 
 
 def _with_inner_functions(subject: Subject) -> list[Subject]:

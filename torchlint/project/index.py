@@ -248,7 +248,8 @@ class FileIndex:
         """False for the tree that stands for a file with mistakes, or with syntax newer than this Python."""
         self.text = text
         self.tree = tree
-        self._holding: dict[tuple[str, ...], list[FunctionIndex]] = {}
+        self._holding: dict[str, list[int] | None] = {}
+        self._parts: dict[tuple[str, ...], list[Index]] = {}
         self.answers: dict[object, Any] = {}
         self.top = FunctionIndex(self, tree, None)
         self.functions: list[FunctionIndex] = []
@@ -304,28 +305,28 @@ class FileIndex:
 
     def functions_holding(self, *words: str) -> list[FunctionIndex]:
         """The functions to ask about `words`. Their text only ever rules one out, which spares walking it."""
-        if words not in self._holding:
-            positions = {position for word in words for position in self._positions_holding(word)}
-            self._holding[words] = [self.functions[position] for position in sorted(positions)]
-        return self._holding[words]
+        positions = {position for word in words for position in self._positions_holding(word) or ()}
+        return [self.functions[position] for position in sorted(positions)]
 
-    def _positions_holding(self, word: str) -> Iterator[int]:
-        """One pass over the text, which skips the rest of each function that has the word."""
-        found = self.text.find(word)
-        while found >= 0:
-            starts, ends = self._extents
-            position = bisect_right(ends, found)
-            if position == len(ends):
-                return
-            if found >= starts[position]:
-                yield position
-            found = self.text.find(word, ends[position] if found >= starts[position] else starts[position])
+    def _positions_holding(self, word: str) -> list[int] | None:
+        """None if the word is nowhere in the file. The search skips the rest of each function that has it."""
+        if word not in self._holding:
+            positions, found = list[int](), self.text.find(word)
+            self._holding[word] = positions if found >= 0 else None
+            while found >= 0 and (position := bisect_right(self._extents[1], found)) < len(self.functions):
+                start, end = self._extents[0][position], self._extents[1][position]
+                if found >= start:
+                    positions.append(position)
+                found = self.text.find(word, end if found >= start else start)
+        return self._holding[word]
 
     def parts(self, *words: str) -> list[Index]:
         """All of the file, in parts; with `words`, only the parts to ask about them."""
-        functions = self.functions_holding(*words) if words else self.functions
-        is_absent = words and not functions and not any(word in self.text for word in words)
-        return [] if is_absent else [self.top, *functions, *self.classes]
+        if words not in self._parts:
+            is_absent = words and all(self._positions_holding(word) is None for word in words)
+            functions = self.functions_holding(*words) if words else self.functions
+            self._parts[words] = [] if is_absent else [self.top, *functions, *self.classes]
+        return self._parts[words]
 
     def has(self, *names: str) -> bool:
         return any(part.has(*names) for part in self.parts(*names))

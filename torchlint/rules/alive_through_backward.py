@@ -69,8 +69,6 @@ from torchlint.project.index import FunctionIndex
 from torchlint.rules.shared.wording import finding, listed
 from torchlint.tables import frameworks, names, retention
 
-WORDS = tuple(frameworks.BACKWARD_METHODS)
-
 
 def applies(function: FunctionIndex) -> bool:
     return function.calls(*frameworks.BACKWARD_METHODS) and vocabulary.is_shown(function)

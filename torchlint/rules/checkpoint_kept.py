@@ -78,8 +78,6 @@ from torchlint.tables import frameworks, names, retention, sizes
 
 _is_distributed = names.has_part(r"rank ddp fsdp distributed world")
 
-WORDS = tuple(retention.STATE_LOADERS)
-
 
 def applies(function: FunctionIndex) -> bool:
     return function.calls("load", "load_file") and function.calls(*retention.STATE_LOADERS)

@@ -70,8 +70,6 @@ from torchlint.project.index import FunctionIndex
 from torchlint.rules.shared import collected
 from torchlint.rules.shared.wording import finding
 
-WORDS = ("sum", "stack")
-
 
 def applies(function: FunctionIndex) -> bool:
     if not function.has_loop or not function.calls("sum", "mean"):

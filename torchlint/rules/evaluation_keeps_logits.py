@@ -65,8 +65,6 @@ from torchlint.project.index import FunctionIndex
 from torchlint.rules.shared.wording import finding
 from torchlint.tables import retention
 
-WORDS = ("compute_metrics",)
-
 
 def applies(function: FunctionIndex) -> bool:
     return function.has("compute_metrics") and any(

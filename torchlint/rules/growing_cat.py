@@ -82,8 +82,6 @@ from torchlint.rules.shared import screens
 from torchlint.rules.shared.wording import finding, quote
 from torchlint.tables import torch_api
 
-WORDS = tuple(torch_api.CONCATENATIONS)
-
 
 def applies(function: FunctionIndex) -> bool:
     return screens.feeds_itself(function, torch_api.CONCATENATIONS)

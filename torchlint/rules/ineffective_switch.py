@@ -97,11 +97,10 @@ _SWITCHES = ("no_grad", "inference_mode")
 _NOT_SETTINGS = {f"torch.{name}" for name in (*_SWITCHES, "set_grad_enabled", "grad_enabled", "zero_grad")}
 _TENSOR_NAMES = ("p", "param", "weight", "bias", "data")
 
-APPLIES_TO_TESTS = True
+APPLIES_TO_TESTS_WITH = ("no_grad", "inference_mode", "grad_enabled", "zero_grad", "detach", "req", "Req")
 
 _CHANGES_GRADIENTS = Gap("it changes gradients wherever the program has come to rely on the mistake")
 _MAX_INDENTED = 30
-WORDS = ("grad", "inference_mode", "detach", "req", "Req")
 
 
 def applies(function: FunctionIndex) -> bool:

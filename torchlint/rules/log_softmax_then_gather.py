@@ -75,8 +75,6 @@ from torchlint.hints import vocabulary
 from torchlint.project.index import FunctionIndex
 from torchlint.rules.shared.wording import finding, quote
 
-WORDS = ("log_softmax",)
-
 
 def applies(function: FunctionIndex) -> bool:
     return function.calls("log_softmax") and function.calls("gather")

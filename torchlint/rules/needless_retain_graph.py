@@ -63,8 +63,6 @@ from torchlint.hints import modules
 from torchlint.project.index import FunctionIndex
 from torchlint.rules.shared.wording import finding, quote
 
-WORDS = ("retain_graph",)
-
 
 def applies(function: FunctionIndex) -> bool:
     # `parametrize.cached()` shares a weight's graph between steps.

@@ -74,7 +74,6 @@ from torchlint.tables import torch_api
 
 _JOINS = torch_api.CONCATENATIONS | {"stack"}
 _UNPROVED = Gap("what follows the loop is not shown to work on the CPU")
-WORDS = ("cpu",)
 
 
 def applies(function: FunctionIndex) -> bool:

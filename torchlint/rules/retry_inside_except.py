@@ -64,8 +64,6 @@ _is_about_memory = names.has_part("oom")
 _is_step = names.has_part(r"forward step run train compute process encode decode fn func function")
 _is_chore = names.has_part(r"clear clean\w* empty free release collect flush sync\w* reset zero get is min max")
 
-WORDS = ("except",)
-
 
 def applies(function: FunctionIndex) -> bool:
     if not function.nodes(ast.ExceptHandler):

@@ -71,10 +71,9 @@ from torchlint.rules.shared.wording import finding
 from torchlint.source.edits import Edit
 from torchlint.tables import names
 
-APPLIES_TO_TESTS = True
+APPLIES_TO_TESTS_WITH = ("volatile",)
 
 _MAY_RELY = Gap("the program has run with grad on since PyTorch 0.4, and may rely on it")
-WORDS = ("volatile",)
 
 
 def applies(function: FunctionIndex) -> bool:
