@@ -166,6 +166,14 @@ def test_python_m_is_the_same_command(project):
     assert project.python("-m", "torchlint", "--version").out == f"torchlint {__version__}\n"
 
 
+def test_python_m_imports_no_file_of_the_folder_that_it_lints(project):
+    project.write("train.py", LEAK)
+    for name in ("argparse", "libcst", "random"):
+        project.write(f"{name}.py", "open('ran', 'w')\n")
+    assert "TL101" in project.python("-m", "torchlint").out
+    assert not os.path.exists("ran")
+
+
 def test_a_closed_pipe_is_quiet_and_loses_no_fix(project):
     script = project.write("train.py", LEAK)
     project.write("broken.py", "(")
