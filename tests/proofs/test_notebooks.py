@@ -35,6 +35,11 @@ NEEDING_THE_OLD_CODE = {
     "a shell command": [GATHER + "    !echo {len(bank)} rows"],
     "a magic without its percent sign": [PREDICT, "lprun -f step step(logits)"],
     "a script that replaces a function": [*SCORE[:1], "%run sensitivity.py", *SCORE[1:]],
+    "a cell magic that replaces a function": [
+        SCORE[0],
+        "%%snakeviz\ndef score(out):\n    return torch.autograd.grad(out.max(), out)",
+        SCORE[1],
+    ],
     "a reset": ["import torch", "%reset -f", "from torch import nn, randn\n" + PREDICT[13:].replace("torch.", "")],
     "an exported magic": [PREDICT, "get_ipython().run_line_magic('time', 'logits.sum().backward()')"],
     "an exported run": [*SCORE[:1], "get_ipython().run_line_magic('run', 'sensitivity.py')", *SCORE[1:]],
@@ -59,7 +64,18 @@ def test_what_ipython_may_use_is_left_alone(tmp_path, cells):
 
 
 @pytest.mark.parametrize(
-    "other", ["%matplotlib inline", "!ls logits", "%cd net", "%time net.eval()", "%%time\nnet.eval()", "%%bash\nls net"]
+    "other",
+    [
+        "%matplotlib inline",
+        "!ls logits",
+        "%cd net",
+        "%time net.eval()",
+        "%%time\nnet.eval()",
+        "%%capture log\nx",
+        "%%snakeviz\ntorch.ones(2)",
+        "torch.cat?",
+        "%%bash\nls net",
+    ],
 )
 def test_ordinary_magics_cost_no_fix(tmp_path, other):
     assert "no_grad" in safely_fixed(tmp_path, [PREDICT, other])[0]

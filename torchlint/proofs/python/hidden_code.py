@@ -9,10 +9,10 @@ from functools import lru_cache
 from itertools import islice
 
 from torchlint.project import nodes
-from torchlint.project.index import Index, words_in
+from torchlint.project.index import Index, bound_by, words_in
 from torchlint.project.workspace import Project
-from torchlint.proofs.python import expressions, imports, statements, unknown
-from torchlint.proofs.state.objects import NOTHING, UNKNOWN
+from torchlint.proofs.python import expressions, imports, names, statements, unknown
+from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Scope
 from torchlint.proofs.state.visit import Unproved, Visit
 from torchlint.source.errors import ParseError
 from torchlint.source.magics import python_of
@@ -33,6 +33,8 @@ _TAKES_TEXT = re.compile(
 )
 _BINDS = re.compile(r"\s*%?(?:run|store[ \t]+-r|pylab)\b")
 _UNBINDS = re.compile(r"\s*%?(?:reset|reset_selective|xdel)\b")
+# A definition's name, or any word that is not a magic's, an attribute, an owner or a callee.
+_MAY_BE_BOUND = re.compile(r"\b(?:def|class)\s+(\w+)|(?<![\w.%])([^\W\d]\w*)\b(?![.(?])")
 _STAND_IN = re.compile(r"^[ \t]*None[ \t]*$", re.MULTILINE)
 _EXPORTED_MAGICS = ("run_line_magic", "run_cell_magic", "magic")
 _EVERYTHING = "*"
@@ -44,14 +46,18 @@ class HiddenCode:
     def __init__(self, project: Project, path: str, tree: ast.Module) -> None:
         self._body = tree.body
         self._used: set[str] = set()
+        self._bound: set[str] = set()
+        """The names that a magic which takes code may assign, at any time."""
         self._rebinding: set[ast.stmt] = set()
         """The statements after which a name may mean something else, as after a package's `import *`."""
         self._is_notebook = path.lower().endswith(".ipynb")
         if self._is_notebook:
             self._read_cells(project.bytes_of(path))
         text = project.text(path) or ""
-        if any(word in text for word in effects.RUNS_TEXT) and not words_in(tree).isdisjoint(effects.RUNS_TEXT):
+        runs_text = any(word in text for word in effects.RUNS_TEXT) and not words_in(tree).isdisjoint(effects.RUNS_TEXT)
+        if runs_text:
             self._read_strings()
+        self._runs_in_main = runs_text and _runs_in_main(Index(tree))
 
     def _read_cells(self, notebook: bytes | None) -> None:
         try:
@@ -76,7 +82,7 @@ class HiddenCode:
     def _read_strings(self) -> None:
         for statement in self._body:
             index = Index(statement)
-            self._used.update(word for text in index.strings if "(" in text for word in _WORD.findall(text))
+            self._used.update(_named_in_strings(index))
             for call in index.calls_of(*_EXPORTED_MAGICS):
                 magic = "%" + " ".join(str(each.value) for each in call.args if isinstance(each, ast.Constant))
                 self._read(magic)
@@ -84,24 +90,50 @@ class HiddenCode:
                     self._rebinding.add(statement)
 
     def _read(self, code: str) -> None:
-        self._used.update(_WORD.findall(" ".join(_EXPANDED.findall(code)) if _TAKES_TEXT.match(code) else code))
+        if _TAKES_TEXT.match(code):
+            self._used.update(_WORD.findall(" ".join(_EXPANDED.findall(code))))
+        else:
+            self._used.update(_WORD.findall(code))
+            self._bound.update(map("".join, _MAY_BE_BOUND.findall(code)))
         self._used.update([_EVERYTHING] if _RUNS_IN_PLACE.search(code) else [])
 
     def run_module(self, visit: Visit) -> None:
         body = self._body if self._is_notebook else []
         used = (name for each in body for name in visit.program.index_of(each).nodes(ast.Name))
         reads_history = any(type(name.ctx) is ast.Load and _HISTORY.fullmatch(name.id) for name in used)
+        for name in sorted(self._bound):
+            names.assign_member(visit, visit.scope, name, UNKNOWN)
         for statement in self._body:
             if reads_history and isinstance(statement, ast.Expr):
                 unknown.escape(visit, expressions.evaluate_whole(visit, statement.value))
             statements.block(visit, [statement])
             for source in UNKNOWN if statement in self._rebinding else ():
                 imports.import_all(visit, source)
-        held = (visit.read(visit.scope, name) for name in sorted(self._used))
-        try:
-            unknown.escape(visit, visit.scope.alone if _EVERYTHING in self._used else NOTHING.union(*held))
-        except Unproved:
-            raise Unproved("a magic, or code in a string, may use the graph") from None
+        _use(visit, visit.scope, self._used)
+        for path in visit.program.scripts if self._runs_in_main else ():
+            script = visit.program.modules[path]
+            _use(visit, script, self._used | _named_in_strings(visit.program.index_of(script.node)))
+
+
+def _use(visit: Visit, module: Scope, variables: set[str]) -> None:
+    held = (visit.read(module, name) for name in sorted(variables))
+    try:
+        unknown.escape(visit, module.alone if _EVERYTHING in variables else NOTHING.union(*held))
+    except Unproved:
+        raise Unproved("a magic, or code in a string, may use the graph") from None
+
+
+def _named_in_strings(code: Index) -> set[str]:
+    return {word for text in code.strings if "(" in text for word in _WORD.findall(text)}
+
+
+def _runs_in_main(module: Index) -> bool:
+    """Whether it may run a string, its own or one that it is given, among the variables of the script."""
+    imported = {each.module for node in module.nodes(ast.Import, ast.ImportFrom) for _, each in bound_by(node)}
+    if "cProfile" in imported or module.calls("run_cell", *_EXPORTED_MAGICS):
+        return True
+    is_debugged = any(callee.startswith("pdb.run") for callee in module.callees)
+    return is_debugged or any("__main__" in text and "import" in text for text in module.strings)
 
 
 def _is_stand_in(node: ast.stmt) -> bool:
