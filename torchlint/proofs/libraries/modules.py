@@ -12,7 +12,6 @@ from torchlint.proofs.state.objects import (
     SCALAR,
     TRUE,
     UNKNOWN,
-    UNPICKLED,
     Arguments,
     BuiltinMethod,
     Class,
@@ -28,6 +27,7 @@ from torchlint.proofs.state.objects import (
     Unknown,
     Value,
     Wrapper,
+    is_unpickled,
     keys_of,
     may_be_true,
     only,
@@ -87,7 +87,7 @@ def make(visit: Visit, name: str, arguments: Arguments) -> Value:
     is_batch_first = (
         may_be_true(arguments.named("batch_first") | arguments.more_positional) or len(arguments.positional) > 5
     )
-    is_loaded = any(isinstance(each, PackageData) and each.maker == UNPICKLED for each in arguments.get(0))
+    is_loaded = any(map(is_unpickled, arguments.get(0)))
     has_fast_path = short in effects.FAST_PATH_LAYERS and (is_batch_first or (is_loaded and short.endswith("coder")))
     site = visit.site() if short in effects.LAYER_CONTAINERS else visit.area if effects.is_leaf(name) else visit.node
     layer = visit.heap.make(Layer, name, site, is_in_place, has_fast_path)
@@ -298,8 +298,8 @@ def any_attribute(visit: Visit, module: Object) -> Value:
 
 
 def _children(visit: Visit, held: Value) -> Value:
-    is_unpickled = any(isinstance(each, PackageData) and each.maker == UNPICKLED for each in held)
-    return only_modules(visit, held) | (UNKNOWN if is_unpickled else held & UNKNOWN)
+    has_unpickled = any(map(is_unpickled, held))
+    return only_modules(visit, held) | (UNKNOWN if has_unpickled else held & UNKNOWN)
 
 
 @remembered

@@ -13,14 +13,13 @@ from torchlint.proofs.state.objects import (
     DROPPED,
     NONE,
     UNKNOWN,
-    UNPICKLED,
     CommandLine,
     Instance,
     Key,
-    PackageData,
     Scalar,
     Tensor,
     Value,
+    is_unpickled,
 )
 from torchlint.proofs.state.visit import Unproved, Visit, WholeProgram
 
@@ -117,5 +116,5 @@ class DetachedObligation(Obligation):
     def _may_be_sparse(self, program: WholeProgram, source: Tensor) -> bool:
         """A change in place gives a sparse tensor new memory. One may come from outside, though not as a loss."""
         texts = (program.project.text(path) or "" for path, scope in program.modules.items() if scope.node)
-        loads = any(isinstance(each, PackageData) and each.maker == UNPICKLED for each in program.heap.objects.values())
+        loads = any(map(is_unpickled, program.heap.objects.values()))
         return ((loads or self._runs_unknown) and not source.saves) or any("sparse" in text for text in texts)

@@ -119,7 +119,7 @@ def members(visit: Visit, cls: Class, name: str) -> Value:
     for each in pending:
         value = visit.read(each, name)
         found |= value | visit.read(each, Key.ANY)
-        if not value or is_private or not is_sure_to_bind(each.node.body, name):
+        if not value or is_private or not is_sure_to_bind(each.node, name):
             pending += [base for base in visit.read(each, Key.BASES) if isinstance(base, Class) and base not in pending]
     return found
 

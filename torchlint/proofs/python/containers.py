@@ -13,7 +13,6 @@ from torchlint.proofs.state.objects import (
     ROUTINES,
     SCALAR,
     SLICE,
-    UNPICKLED,
     Arguments,
     BuiltinMethod,
     Class,
@@ -30,6 +29,7 @@ from torchlint.proofs.state.objects import (
     Tensor,
     Unknown,
     Value,
+    is_unpickled,
     keys_of,
     only,
 )
@@ -60,7 +60,7 @@ def make_slice(visit: Visit, bounds: Value) -> Value:
 
 
 def _may_be_slice(index: Value) -> bool:
-    return any(type(each) is Unknown or (type(each) is PackageData and each.maker == UNPICKLED) for each in index)
+    return any(type(each) is Unknown or is_unpickled(each) for each in index)
 
 
 def load_item(visit: Visit, holders: Value, index: Selector) -> Value:

@@ -119,7 +119,7 @@ def is_local(visit: Visit, node: ast.AST) -> bool:
 def may_be_builtin(visit: Visit, name: str) -> bool:
     """Whether the module binds the name of a builtin only on some paths."""
     home = _home(visit, name)[0]
-    return isinstance(home.node, ast.Module) and is_marked(home, name) and not is_sure_to_bind(home.node.body, name)
+    return isinstance(home.node, ast.Module) and is_marked(home, name) and not is_sure_to_bind(home.node, name)
 
 
 def is_own(visit: Visit, name: str) -> bool:

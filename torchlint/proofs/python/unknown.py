@@ -71,9 +71,11 @@ def escape(visit: Visit, value: Value) -> None:
 
 def _closure(visit: Visit, function: Function) -> Value:
     found, scope = NOTHING, function.scope
+    if scope.parent is None:
+        return found
+    free = sorted(visit.program.index_of(function.node).names - visit.program.variables_of(function.node).local)
     while scope.parent is not None:
-        free = set(visit.program.index_of(function.node).names) - visit.program.variables_of(function.node).local
-        found, scope = found.union(*(visit.read(scope, name) for name in sorted(free))), scope.parent
+        found, scope = found.union(*(visit.read(scope, name) for name in free)), scope.parent
     return found
 
 

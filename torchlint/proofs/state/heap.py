@@ -13,7 +13,6 @@ from torchlint.proofs.state.objects import (
     NOTHING,
     SCALAR,
     UNKNOWN,
-    UNPICKLED,
     BoundMethod,
     BuiltinMethod,
     Cell,
@@ -27,6 +26,7 @@ from torchlint.proofs.state.objects import (
     TensorMethod,
     Unknown,
     Value,
+    is_unpickled,
 )
 
 P = ParamSpec("P")
@@ -115,7 +115,7 @@ class Heap:
 
     def _collect(self, inside: Cell, held: Value) -> None:
         for each in held:
-            if type(each) is Unknown or (type(each) is PackageData and each.maker == UNPICKLED):
+            if type(each) is Unknown or is_unpickled(each):
                 self._grow(inside, KEPT)
             if type(each) is Tensor:
                 source = cell_of(each, Key.GRAPH)

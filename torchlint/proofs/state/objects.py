@@ -325,6 +325,10 @@ def only(value: Iterable[Object], *kinds: type) -> Value:
     return frozenset([each for each in value if isinstance(each, kinds)])
 
 
+def is_unpickled(held: Object) -> bool:
+    return type(held) is PackageData and held.maker == UNPICKLED
+
+
 def strings(value: Value) -> list[str] | None:
     """The strings that a value is one of, if it is known to be no other."""
     found = [each.value for each in value if type(each) is Constant and isinstance(each.value, str)]

@@ -22,6 +22,7 @@ class Variables:
 
 
 _KNOWN: WeakKeyDictionary[ast.AST, Variables] = WeakKeyDictionary()
+_SURELY_BOUND: WeakKeyDictionary[ast.AST, set[str]] = WeakKeyDictionary()
 
 
 class OwnIndex(Index):
@@ -35,9 +36,11 @@ def parameters(signature: ast.arguments) -> list[str]:
     return [each.arg for each in listed if each]
 
 
-def is_sure_to_bind(body: list[ast.stmt], name: str) -> bool:
+def is_sure_to_bind(scope: ast.Module | ast.ClassDef, name: str) -> bool:
     """By a statement that is in no branch."""
-    return any(name in _names_of(each) or "*" in _names_of(each) for each in body)
+    if scope not in _SURELY_BOUND:
+        _SURELY_BOUND[scope] = {name for statement in scope.body for name in _names_of(statement)}
+    return not _SURELY_BOUND[scope].isdisjoint((name, "*"))
 
 
 def _names_of(statement: ast.stmt) -> list[str]:
