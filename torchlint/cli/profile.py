@@ -25,7 +25,7 @@ _EPILOG = """\
 exit status:
   0  no cause
   1  a cause, a peak over --budget, or a script that did not end well
-  2  bad usage
+  2  bad usage, a missing script or torch, or a command that cannot be contained
 
 examples:
   torchlint profile train.py --steps 20 -- --batch-size 8
