@@ -1,6 +1,7 @@
 """IPython uses a notebook's values in ways that its Python text does not show."""
 
 import json
+from textwrap import indent
 
 import pytest
 
@@ -40,6 +41,7 @@ NEEDING_THE_OLD_CODE = {
         "%%snakeviz\ndef score(out):\n    return torch.autograd.grad(out.max(), out)",
         SCORE[1],
     ],
+    "a module that a magic writes": ["%%writefile layers.py\nWIDTH = 3", "import layers", PREDICT],
     "a reset": ["import torch", "%reset -f", "from torch import nn, randn\n" + PREDICT[13:].replace("torch.", "")],
     "an exported magic": [PREDICT, "get_ipython().run_line_magic('time', 'logits.sum().backward()')"],
     "an exported run": [*SCORE[:1], "get_ipython().run_line_magic('run', 'sensitivity.py')", *SCORE[1:]],
@@ -105,6 +107,38 @@ def test_a_notebook_gets_the_variables_of_what_it_runs(tmp_path, name, user, is_
     (tmp_path / "user.ipynb").write_text(notebook(user + "\nprint(logits)"))
     linted = lint(load(path.read_bytes(), path), path, Settings(frozenset({"TL401"}), minor=True), Workspace())
     assert linted.diagnostics[0].fix.safe == is_safe
+
+
+@pytest.mark.parametrize(
+    ("user", "is_safe"),
+    [
+        ("%run scores.py", False),
+        ("run scores.py", False),
+        ("%aimport scores", False),
+        ("%%snakeviz\nfrom scores import score", False),
+        ('!python -c "import os, scores"', False),
+        ("!python scores.py", True),
+        ("# from scores import score\nprint('scores')", True),
+    ],
+)
+def test_a_magic_that_runs_a_script_may_give_its_functions_any_model(tmp_path, user, is_safe):
+    path = tmp_path / "scores.py"
+    path.write_text(
+        "import torch\ndef score(net):\n    net.eval()\n    return net(torch.ones(4)).argmax().item()\n"
+        "print(score(torch.nn.Linear(4, 3)))\n"
+    )
+    (tmp_path / "pyproject.toml").touch()
+    (tmp_path / "user.ipynb").write_text(json.dumps({"cells": [{"cell_type": "code", "source": user}]}))
+    linted = lint(load(path.read_bytes(), path), path, Settings(frozenset({"TL401"}), minor=True), Workspace())
+    assert linted.diagnostics[0].fix.safe == is_safe
+
+
+@pytest.mark.parametrize("header", ["", "%%time\n"])
+@pytest.mark.parametrize("cell", [PREDICT, GATHER + "print(bank)", GATHER.rstrip()])
+def test_a_cell_that_is_indented_as_a_whole_stays_so(tmp_path, header, cell):
+    (flush,) = safely_fixed(tmp_path, [cell])
+    assert flush != cell
+    assert safely_fixed(tmp_path, [header + indent(cell, "  ")]) == [header + indent(flush, "  ")]
 
 
 def test_a_late_cat_leaves_the_shown_value_at_the_end_of_its_cell(tmp_path):

@@ -20,6 +20,11 @@ def test_torch_from_a_star_import_is_not_imported_again():
     assert "import torch" not in after
 
 
+def test_a_star_import_below_the_function_does_not_serve_its_decorator():
+    text = f"from torch import nn\n{EVALUATE.format(' / torch.ones(1)')}\nfrom common import *\n"
+    assert fixed(text, "TL401").startswith("import torch\n")
+
+
 @pytest.mark.parametrize("ending", ["\n    import torch.onnx", "\n    if loader:\n        import torch.onnx"])
 def test_torch_is_not_used_above_the_functions_own_import(ending):
     assert [each.fix for each in findings(program(EVALUATE.format(ending)))] == [None]

@@ -28,7 +28,7 @@ from torchlint.proofs.state.objects import (
     Value,
     only,
 )
-from torchlint.proofs.state.visit import IMAGINED, Activation, Visit, WholeProgram
+from torchlint.proofs.state.visit import IMAGINED, Activation, Unproved, Visit, WholeProgram
 
 
 def reaching(program: WholeProgram) -> list[Activation]:
@@ -116,6 +116,15 @@ def _call_from_outside(function: Function, visit: Visit) -> None:
         callee = attributes.bind(visit, members, owner, instances)
     result = calls.call(visit, callee, anything)
     iteration.items(visit, only(result, Iterator))
+
+
+def check_pickles(program: WholeProgram) -> None:
+    """Whoever loads an object can run its methods, under hooks of their own, without importing its class."""
+    methods = (each for each in reaching(program) if each.function and each.function.owner)
+    owners = only((each for method in methods for each in next(iter(method.arguments.values()), ())), Instance)
+    is_possible = owners and program.pickled
+    if is_possible and holders_of(list(program.heap.objects.values()), owners.__contains__) & program.pickled:
+        raise Unproved("its object is saved whole, and whoever loads that may run it")
 
 
 def check_what_outsiders_get(program: WholeProgram, imported: dict[str, bool], is_loaded_by_name: bool) -> None:

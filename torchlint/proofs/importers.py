@@ -8,8 +8,10 @@ import re
 from collections import deque
 from collections.abc import Iterator
 
-from torchlint.project.index import FileIndex
+from torchlint.project.index import FileIndex, Index
+from torchlint.project.nodes import spelling
 from torchlint.project.workspace import Project
+from torchlint.proofs.notebooks import cells_of
 from torchlint.proofs.state.visit import Unproved
 from torchlint.tables import effects
 
@@ -18,22 +20,20 @@ MAX_IMPORTERS = 60
 
 def importers(project: Project) -> dict[str, bool]:
     """The linted file and all that import it, at any remove, each with whether another file imports it."""
-    found = {project.path: _is_run_by_magic(project, project.path)}
+    found = {project.path: False}
     for other, path in _suspects(project, found):
-        stem = _stem(path)
-        if _imports(project, other, path, stem):
+        if _imports(project, other, path, _stem(path)) or _lists_for_star(project, other, path):
             found[path] = True
-            if other not in found:
-                found[other] = _is_run_by_magic(project, other)
-        elif "exec" in (project.text(other) or "") and project.names(other, "exec") and project.names(other, stem):
-            found[path] = True  # It may run the file's text.
+            found.setdefault(other, False)
+        if _runs_unseen(project, other, path):
+            raise Unproved(f"{os.path.basename(other)} may run `{_stem(path)}` in a way that is not followed")
         if len(found) > MAX_IMPORTERS:
             raise Unproved("too many files import it to follow them all")
     return found
 
 
 def _suspects(project: Project, found: dict[str, bool]) -> Iterator[tuple[str, str]]:
-    """Each file that spells the name of one of `found`, which grows meanwhile, paired with that one.
+    """Each file that may reach one of `found`, which grows meanwhile, paired with that one.
 
     The likely importers come first, so that a search that finds too many parses few others.
     """
@@ -43,9 +43,10 @@ def _suspects(project: Project, found: dict[str, bool]) -> Iterator[tuple[str, s
             yield unlikely.popleft()
             continue
         path, searched = list(found)[searched], searched + 1
-        if not (stem := _stem(path)).isidentifier():
+        if not (stem := _stem(path)):
             continue
-        for other in filter(path.__ne__, (project.path, *project.candidates(stem))):
+        package = [each for each in [_package_of(path)] if project.is_package(os.path.dirname(each))]
+        for other in filter(path.__ne__, dict.fromkeys((project.path, *package, *project.candidates(stem)))):
             if _has_import_of(project.text(other) or "", stem):
                 yield other, path
             else:
@@ -59,6 +60,11 @@ def _stem(path: str) -> str:
     return os.path.basename(folder) if file == "__init__.py" else os.path.splitext(file)[0]
 
 
+def _package_of(path: str) -> str:
+    module = os.path.dirname(path) if os.path.basename(path) == "__init__.py" else path
+    return os.path.join(os.path.dirname(module), "__init__.py")
+
+
 def _has_import_of(text: str, stem: str) -> bool:
     return any(stem in re.findall(r"\w+", line) for line in text.split("\n") if stem in line and "import " in line)
 
@@ -69,7 +75,7 @@ def _unread(path: str) -> Unproved:
 
 def _imports(project: Project, importer: str, path: str, stem: str) -> bool:
     """By its name, unless that is shown to mean another file: `sys.path` may have been changed."""
-    imported = project.extract(importer, _imported_paths)
+    imported = project.extract(importer, _imported_paths) if stem.isidentifier() else []
     if imported is None:
         raise _unread(importer)
     for parts, level in imported:
@@ -92,6 +98,48 @@ def _imported_paths(index: FileIndex) -> list[tuple[list[str], int]] | None:
     return found
 
 
+def _lists_for_star(project: Project, package: str, path: str) -> bool:
+    """`from package import *` imports the submodules that its `__all__` names."""
+    if package != _package_of(path) or "__all__" not in (project.text(package) or ""):
+        return False
+    listed = project.extract(package, _listed_in_all)
+    return listed is None or _stem(path) in listed
+
+
+def _listed_in_all(index: FileIndex) -> set[str] | None:
+    """None if it is computed."""
+    values = [write.value for write in index.top.writes if spelling(write.target) == "__all__"]
+    mentions = [node for part in index.parts("__all__") for node in part.nodes(ast.Name) if node.id == "__all__"]
+    items = [item for value in values for item in getattr(value, "elts", [None])]
+    is_written_out = len(mentions) == len(values) and all(type(item) is ast.Constant for item in items)
+    return Index(*values).strings if is_written_out else None
+
+
+def _runs_unseen(project: Project, other: str, path: str) -> bool:
+    """By `exec`, by a magic, or by an import in a string. It then has all that the file defines, out of sight."""
+    name = os.path.splitext(os.path.basename(path))[0]
+    if "exec" in (project.text(other) or "") and project.extract(other, _executes, name):
+        return True
+    stem = re.escape(_stem(path))
+    imports = rf"""(?:^|[;"'])[ \t]*(?:from [\w.]*\b{stem}\b[\w.]* import|(?:from \S+ )?import [\w., ]*\b{stem}\b)"""
+    runs = rf"(?:^\s*%?run |%run|%aimport|run_line_magic)[^\n]{{0,200}}?(?<!\w){stem}(?!\w)"
+    hidden = [part for cell in cells_of(project, other) for part in cell.left_out]
+    hidden += project.extract(other, _code_in_strings) or ()
+    return any(re.search(f"{imports}|{runs}", code, re.MULTILINE) for code in hidden)
+
+
+def _executes(index: FileIndex, name: str) -> bool:
+    spelt = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)").search
+    return index.has("exec") and any(any(map(spelt, part.strings)) for part in index.parts(name))
+
+
+def _code_in_strings(index: FileIndex) -> list[str]:
+    """The strings that may be imports, and the magics that an exported notebook calls."""
+    found = [text for part in index.parts("import ") for text in part.strings if "import " in text]
+    magics = (call for part in index.parts("run_line_magic") for call in part.calls_of("run_line_magic"))
+    return [*found, *map(ast.unparse, magics)]
+
+
 def may_be_loaded_by_name(project: Project) -> bool:
     return any(any(project.each_naming(word)) for word in sorted(effects.LOADER_WORDS))
 
@@ -101,16 +149,4 @@ def is_run_by_name(project: Project) -> bool:
     stem = os.path.splitext(os.path.basename(project.path))[0]
     naming = set(project.files_naming(stem).paths if stem.isidentifier() else project.candidates(stem)) - {project.path}
     runners = (path for word in ("exec", *effects.LOADER_WORDS) for path in project.files_naming(word).paths)
-    is_of_notebook = any(path.endswith(".ipynb") for path in naming) or _is_run_by_magic(project, project.path)
-    return is_of_notebook or not naming.isdisjoint(runners)
-
-
-def _is_run_by_magic(project: Project, path: str) -> bool:
-    """A notebook's text leaves out its `%run`, which gives it all that the file defines."""
-    stem = os.path.splitext(os.path.basename(path))[0]
-    magic = re.compile(rf"(?:%run|run_line_magic)\b[^\n]{{0,200}}?(?<!\w){re.escape(stem)}(?!\w)")
-    others = set(project.candidates("run_line_magic")).union(
-        each for each in project.candidates("run") if each.endswith(".ipynb")
-    )
-    saved = (project.bytes_of(other) or b"" for other in project.candidates(stem) if other in others)
-    return any(magic.search(data.decode(errors="replace")) for data in saved)
+    return any(path.endswith(".ipynb") for path in naming) or not naming.isdisjoint(runners)

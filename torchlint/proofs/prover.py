@@ -120,6 +120,7 @@ class Prover:
             raise Unproved("no way to run it is in sight")
         obligation.finish(program)
         callers.check_what_outsiders_get(program, self._importers, self._is_loaded_by_name)
+        callers.check_pickles(program)
         places.check(program)
 
     @cached_property

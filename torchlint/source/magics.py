@@ -35,11 +35,9 @@ def python_of(cell: str) -> Translation | None:
     """None for a cell in another language, such as `%%bash`. The cell's newlines are all `\\n`."""
     prompts = list(_prompts(cell))
     bare = Translation(cell, prompts)
-    start = 0
-    while magic := _CELL_MAGIC.match(bare.text, start):
-        if magic[1] not in _PYTHON_CELL_MAGICS:
-            return None
-        start = magic.end()
+    start = _start_of_python(bare.text)
+    if start is None:
+        return None
     header = [Edit(0, start, "")] if start else []
     rewrites = [
         Edit(bare.back(edit.start), bare.back(edit.end, before_removed=True), edit.replacement)
@@ -52,6 +50,21 @@ def python_of(cell: str) -> Translation | None:
     return Translation(cell, edits)
 
 
+def margin_of(cell: str) -> str:
+    """The indent of its first line, which IPython drops from every line."""
+    first = _FIRST_INDENT.search(cell, _start_of_python(cell) or 0)
+    return first[1] if first else ""
+
+
+def _start_of_python(cell: str) -> int | None:
+    start = 0
+    while magic := _CELL_MAGIC.match(cell, start):
+        if magic[1] not in _PYTHON_CELL_MAGICS:
+            return None
+        start = magic.end()
+    return start
+
+
 def _prompts(cell: str) -> Iterator[Edit]:
     """Only a prompt that starts a statement shows a pasted session: a docstring may quote one."""
     start = 0 if ">>>" in cell or "In [" in cell else len(cell)
@@ -61,8 +74,7 @@ def _prompts(cell: str) -> Iterator[Edit]:
 
 
 def _rewrites(cell: str, start: int) -> Iterator[Edit]:
-    first = _FIRST_INDENT.search(cell, start)
-    margin = first[1] if first else ""  # IPython drops the indent of the first line from every line
+    margin = margin_of(cell)
     while start < len(cell):
         if margin and cell.startswith(margin, start):
             yield Edit(start, start + len(margin), "")

@@ -16,7 +16,7 @@ from torchlint.source.edits import Edit, narrow, splice
 from torchlint.source.encoding import Decoded
 from torchlint.source.errors import EditError, ParseError
 from torchlint.source.limits import check_size
-from torchlint.source.magics import python_of
+from torchlint.source.magics import margin_of, python_of
 from torchlint.source.positions import Lines, Span
 from torchlint.source.syntax import check_syntax
 from torchlint.source.translation import Translation, UnixNewlines
@@ -61,7 +61,16 @@ class _Cell:
         # New text goes before a line's `%time`, but after the `%%time` that has to open the cell.
         header = self.python.original.lstrip().startswith("%%") and edit.end == 0
         end = self.python.back(edit.end, before_removed=not header)
-        return Edit(min(self.python.back(edit.start), end), end, edit.replacement)
+        return self._with_margin(Edit(min(self.python.back(edit.start), end), end, edit.replacement))
+
+    def _with_margin(self, edit: Edit) -> Edit:
+        """In a cell that is indented as a whole, so is each line that the edit starts."""
+        source, margin = self.python.original, margin_of(self.python.original)
+        *lines, last = edit.replacement.split("\n")
+        opens, closes = (offset == 0 or source[offset - 1] == "\n" for offset in (edit.start, edit.end))
+        lines = [margin + line if line and (number or opens) else line for number, line in enumerate(lines)]
+        needs_margin = (lines or opens) and not closes and (last or source[edit.end] != "\n")
+        return Edit(edit.start, edit.end, "\n".join([*lines, margin + last if needs_margin else last]))
 
 
 class Notebook(Document):

@@ -183,17 +183,18 @@ class Editor:
             if is_reachable and not imported.level and name not in shadowed and self._is_sole(name, imported):
                 return name + full_name[len(known) :], []
         module, _, last = full_name.rpartition(".")
-        if module == "torch" and module not in shadowed and self._has_torch_by_star():
+        if module == "torch" and module not in shadowed and self._has_torch_by_star(row):
             return full_name, []
         name, statement = (module, f"import {module}") if module == "torch" else (last, f"from {module} import {last}")
         if name in shadowed or self.procedure.file.namespace.binding(name):
             return None
         return (full_name if module == "torch" else last), [self._add_import(statement, module.partition(".")[0])]
 
-    def _has_torch_by_star(self) -> bool:
+    def _has_torch_by_star(self, row: int) -> bool:
         """Whether `from common import *` is how this function gets the `torch` that it uses already."""
         file = self.procedure.file
-        is_starred = bool(file.namespace.star_imports) and not file.namespace.binding("torch")
+        stars = sum(name == "*" for name, _ in self._imports_above(row))
+        is_starred = 0 < stars == len(file.namespace.star_imports) and not file.namespace.binding("torch")
         return is_starred and any(each.value == "torch" for each in syntax.variables(self.procedure.outermost.node))
 
     @cached_property

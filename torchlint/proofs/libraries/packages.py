@@ -155,6 +155,8 @@ def call(visit: Visit, name: str, arguments: Arguments) -> Value:
         return unknown.run(visit, given)
     if found is not Effects.READS and only(given, Class, Instance, Layer):
         return unknown.run(visit, given)
+    if name in effects.PICKLES:
+        visit.program.pickled |= given
     streams = arguments.named("file") | arguments.named("stream")
     is_shown = effects.only_shows(name) and streams == only(streams, Imported, Scalar)
     text.write_out(visit, NOTHING if name.startswith(effects.ONLY_COMPUTES) else given, is_shown=is_shown)

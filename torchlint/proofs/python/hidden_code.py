@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import ast
-import json
 import re
-from functools import lru_cache
 from itertools import islice
 
 from torchlint.project import nodes
 from torchlint.project.index import Index, bound_by, words_in
 from torchlint.project.workspace import Project
+from torchlint.proofs.notebooks import Cell, cells_of
 from torchlint.proofs.python import expressions, imports, names, statements, unknown
 from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Scope
 from torchlint.proofs.state.visit import Unproved, Visit
-from torchlint.source.errors import ParseError
-from torchlint.source.magics import python_of
-from torchlint.source.notebook import code_cells
-from torchlint.source.syntax import check_syntax
 from torchlint.tables import effects
 
 _HISTORY = re.compile(r"_{1,3}|_\d+|_oh|Out")
@@ -35,6 +30,7 @@ _BINDS = re.compile(r"\s*%?(?:run|store[ \t]+-r|pylab)\b")
 _UNBINDS = re.compile(r"\s*%?(?:reset|reset_selective|xdel)\b")
 # A definition's name, or any word that is not a magic's, an attribute, an owner or a callee.
 _MAY_BE_BOUND = re.compile(r"\b(?:def|class)\s+(\w+)|(?<![\w.%])([^\W\d]\w*)\b(?![.(?])")
+_WRITES_MODULE = re.compile(r"\s*%%(?:write)?file\b.*?(\w+)\.py\b")
 _STAND_IN = re.compile(r"^[ \t]*None[ \t]*$", re.MULTILINE)
 _EXPORTED_MAGICS = ("run_line_magic", "run_cell_magic", "magic")
 _EVERYTHING = "*"
@@ -52,32 +48,33 @@ class HiddenCode:
         """The statements after which a name may mean something else, as after a package's `import *`."""
         self._is_notebook = path.lower().endswith(".ipynb")
         if self._is_notebook:
-            self._read_cells(project.bytes_of(path))
+            self._read_cells(cells_of(project, path))
         text = project.text(path) or ""
         runs_text = any(word in text for word in effects.RUNS_TEXT) and not words_in(tree).isdisjoint(effects.RUNS_TEXT)
         if runs_text:
             self._read_strings()
         self._runs_in_main = runs_text and _runs_in_main(Index(tree))
 
-    def _read_cells(self, notebook: bytes | None) -> None:
-        try:
-            cells = [cell.replace("\r\n", "\n") for _, cell in code_cells(json.loads(notebook or b""))]
-        except (ValueError, LookupError, TypeError, ParseError):
-            raise Unproved("the notebook's magics cannot be read") from None
+    def _read_cells(self, cells: list[Cell]) -> None:
         # Fixes move rows, so a magic is found by counting the `None`s that stand in for them.
         stand_ins = through_last_binding = 0
-        for number, cell in enumerate(cells):
-            python, left_out = _split(cell)
+        for number, (cell, python, left_out) in enumerate(cells):
             stand_ins += len(_STAND_IN.findall(python))
             for hidden in left_out:
                 self._read(hidden)
                 through_last_binding = stand_ins if _BINDS.match(hidden) else through_last_binding
                 if number and _UNBINDS.match(hidden):
                     raise Unproved("a magic deletes variables, and may take the import that the fix uses")
+                if (written := _WRITES_MODULE.match(hidden)) and self._imports(written[1]):
+                    raise Unproved(f"a magic writes {written[1]}.py, which the notebook imports")
             for timed in _TIMEIT.findall(cell):  # Its assignments do not last.
                 self._used.update(_WORD.findall(" ".join(_ASSIGNED.findall(timed))))
         holders = (top for top in self._body for each in nodes.statements([top]) if _is_stand_in(each))
         self._rebinding.update(islice(holders, through_last_binding))
+
+    def _imports(self, module: str) -> bool:
+        statements = Index(*self._body).nodes(ast.Import, ast.ImportFrom)
+        return any(module in _WORD.findall(ast.unparse(each)) for each in statements)
 
     def _read_strings(self) -> None:
         for statement in self._body:
@@ -138,23 +135,3 @@ def _runs_in_main(module: Index) -> bool:
 
 def _is_stand_in(node: ast.stmt) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and node.value.value is None
-
-
-@lru_cache(maxsize=1024)
-def _split(cell: str) -> tuple[str, list[str]]:
-    """A cell's Python, and the parts that are missing from it. What does not parse here may still run in IPython."""
-    python = python_of(cell + "\n")
-    if python is None:
-        return "", [cell]
-    try:
-        check_syntax(python.text)
-    except ParseError:
-        return "", [cell]
-    left_out, start = [], 0
-    for line in python.text.split("\n")[:-1] if python.text != python.original else ():
-        end = start + len(line)
-        written = python.original[python.back(start, before_removed=True) : python.back(end)]
-        if written != line:
-            left_out.append(written.removesuffix(line.strip()))
-        start = end + 1
-    return python.text, left_out

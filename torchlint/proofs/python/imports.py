@@ -81,8 +81,18 @@ def import_members(visit: Visit, node: ast.ImportFrom) -> None:
             if isinstance(each, Scope):
                 for name in visit.named(each):  # `__all__` may leave it out, and then the old value stays.
                     _may_bind(visit, name, names.member(visit, each, name))
+                _import_submodules(visit, each)
             for package in visit.read(each, _STARRED) if isinstance(each, Scope) else each.alone:
                 import_all(visit, package)
+
+
+def _import_submodules(visit: Visit, package: Scope) -> None:
+    """Those that its `__all__` may name. One that is not being interpreted stays unresolved, and so unknown."""
+    if os.path.basename(package.path) == "__init__.py" and visit.read(package, "__all__"):
+        for path in visit.program.scripts:
+            folder, name = os.path.split(path.removesuffix(os.sep + "__init__.py").removesuffix(".py"))
+            if folder == os.path.dirname(package.path):
+                _may_bind(visit, name, _load(visit, path))
 
 
 def import_all(visit: Visit, package: Object) -> None:

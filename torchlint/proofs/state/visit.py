@@ -122,6 +122,7 @@ class WholeProgram:
         self.has_graph_text = False
         self.compared = self.heap.make(Collection, "set", "compared")
         """All that is hashed, sorted or searched for. Any object's comparisons may get any of it."""
+        self.pickled: Value = NOTHING
         self.edited_calls: set[ast.Call] = set()
         self.edited_values: set[Value] = set()
         """Those of the variables that the edited code reads."""
