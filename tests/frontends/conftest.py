@@ -9,7 +9,7 @@ import pytest
 
 from torchlint.cli import main
 from torchlint.lint import engine
-from torchlint.project.workspace import Project as ProjectView
+from torchlint.project.view import Project as ProjectView
 
 
 @dataclass

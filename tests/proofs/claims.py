@@ -20,7 +20,8 @@ from runpy import run_path
 import torch
 
 from torchlint.findings.safety import Claim, Detached, GradOff, Proof
-from torchlint.project.workspace import Project, Workspace
+from torchlint.project.view import Project
+from torchlint.project.workspace import Workspace
 from torchlint.proofs.prover import Prover
 
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")

@@ -12,7 +12,8 @@ from torchlint.findings.finding import Finding
 from torchlint.findings.fix import Fix
 from torchlint.findings.safety import Gap, Proof
 from torchlint.lint import engine
-from torchlint.project.workspace import Project, Workspace
+from torchlint.project.view import Project
+from torchlint.project.workspace import Workspace
 from torchlint.source.edits import Edit
 
 NO_FILES = Project(Workspace(), None)

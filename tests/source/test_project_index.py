@@ -6,7 +6,8 @@ import os
 import pytest
 
 from torchlint.project import roots, workspace
-from torchlint.project.workspace import Project, Workspace, index_of
+from torchlint.project.view import Project
+from torchlint.project.workspace import Workspace, index_of
 
 
 def notebook(*cells):

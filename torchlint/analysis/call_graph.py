@@ -19,8 +19,8 @@ from torchlint.analysis.summaries import Summaries
 from torchlint.analysis.values import Function, Grad, Instance, Value
 from torchlint.analysis.walk.walker import Walker
 from torchlint.project.index import FileIndex, Import, Index
+from torchlint.project.view import Project
 from torchlint.project.word_filter import may_follow, may_import, may_take_as_value
-from torchlint.project.workspace import Project
 
 _MAX_MENTIONS = 16
 # How many callers are walked: of the function, of each of those, and of each of theirs.

@@ -8,7 +8,7 @@ import os
 from torchlint.analysis.subject import Subject
 from torchlint.project.index import DefinitionIndex, FileIndex, FunctionIndex, Index
 from torchlint.project.nodes import last_name
-from torchlint.project.workspace import Project
+from torchlint.project.view import Project
 
 # With these, code reaches a definition without naming it.
 _LOOKUPS = frozenset({"eval", "exec", "globals", "locals", "Fire", "fire.Fire"})

@@ -14,7 +14,7 @@ from torchlint.analysis.definitions import Procedure, Variable
 from torchlint.analysis.resolver import Resolver
 from torchlint.analysis.values import Constant, Container, Data, Value
 from torchlint.hints import settings
-from torchlint.project.workspace import Project
+from torchlint.project.view import Project
 from torchlint.tables import retention, sizes
 
 _OPERATORS: dict[type, Callable[[int, int], int]] = {

@@ -9,7 +9,7 @@ from itertools import islice
 
 from torchlint.project.index import FileIndex, memoised
 from torchlint.project.nodes import last_name
-from torchlint.project.workspace import Project
+from torchlint.project.view import Project
 from torchlint.tables import frameworks, retention
 
 _MAX_DECLARATIONS = 8

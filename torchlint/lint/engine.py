@@ -16,7 +16,8 @@ from torchlint.analysis.subject import Subject, Subjects
 from torchlint.analysis.trees.parsing import Unreadable
 from torchlint.findings.finding import Finding
 from torchlint.project.index import FunctionIndex
-from torchlint.project.workspace import Project, Workspace
+from torchlint.project.view import Project
+from torchlint.project.workspace import Workspace
 from torchlint.rules import RULES
 from torchlint.rules.shared import screens
 

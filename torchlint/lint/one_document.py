@@ -13,7 +13,8 @@ from torchlint.lint.diagnostics import Diagnostic, FileResult, Note
 from torchlint.lint.stack_room import with_stack_room
 from torchlint.project.config import Settings
 from torchlint.project.selection import SYNTAX_ERROR
-from torchlint.project.workspace import Dependencies, Project, Workspace
+from torchlint.project.view import Project
+from torchlint.project.workspace import Dependencies, Workspace
 from torchlint.source.document import Document
 from torchlint.source.edits import in_order
 from torchlint.source.errors import EditError

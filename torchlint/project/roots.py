@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 MAX_FILES = 20_000
@@ -25,6 +27,11 @@ class Listing:
     files: list[str] = field(default_factory=list)
     unlisted: list[str] = field(default_factory=list)
     """Folders that could not be read, or were not read for the limit on files."""
+    folders: list[str] = field(default_factory=list)
+    """Links to folders are among them, and are not entered."""
+
+    def link_targets(self) -> list[str]:
+        return [os.path.realpath(path) for path in (*self.folders, *self.files) if os.path.islink(path)]
 
 
 def is_package(folder: str) -> bool:
@@ -35,16 +42,20 @@ def _is_marked(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, marker)) for marker in _ROOT_MARKERS)
 
 
-def root_of(folder: str) -> str:
-    """The project that `folder` belongs to: a marked folder, else its top package, else the folder itself."""
+def marked_above(folder: str) -> Iterator[str]:
+    """The projects that hold `folder`, innermost first. A vendored one, or a submodule, lies in another."""
     home = os.path.expanduser("~")
-    parents = [folder, *map(str, Path(folder).parents)]
-    for parent in parents:
+    for parent in (folder, *map(str, Path(folder).parents)):
         if parent == home or os.path.basename(parent) == "site-packages":
             break
         if _is_marked(parent):
-            return parent
-    return next(filter(is_package, reversed(parents)), folder)
+            yield parent
+
+
+def root_of(folder: str) -> str:
+    """The project that `folder` belongs to: a marked folder, else its top package, else the folder itself."""
+    packages = filter(is_package, (*map(str, reversed(Path(folder).parents)), folder))
+    return next(chain(marked_above(folder), packages), folder)
 
 
 def _holds_anything(folder: str) -> bool:
@@ -78,6 +89,7 @@ def list_files(root: str) -> Listing:
             for name in folders
             if name not in _NOT_SOURCE and (not only_packages or is_package(os.path.join(folder, name)))
         )
+        listing.folders += [os.path.join(folder, name) for name in folders]
         listing.files += [os.path.join(folder, name) for name in sorted(files) if name.endswith(SUFFIXES)]
         bare = [os.path.join(folder, name) for name in sorted(files) if "." not in name]
         listing.files += filter(_is_launcher, bare if len(bare) <= _MAX_LAUNCHERS else ())

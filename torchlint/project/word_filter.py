@@ -87,7 +87,7 @@ class WordFilter:
     """The words of one project's files."""
 
     def __init__(self, listing: Listing, known: dict[str, bytes]) -> None:
-        self.unlisted = listing.unlisted
+        self.listing = listing
         self._words = {path: known.get(path) or _words_on_disk(path) for path in listing.files}
         self._holding: dict[bytes, set[str]] = {}
 

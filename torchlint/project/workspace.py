@@ -1,4 +1,4 @@
-"""A project's files as the analysis and the prover see them, with a record of what each result rests on."""
+"""The files of a run, read and indexed once, and the answers that results rest on."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import ast
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from torchlint.project.index import FileIndex, memoised, words_in
-from torchlint.project.lazy import cached_property
+from torchlint.project.index import FileIndex
 from torchlint.project.recent import Recent
-from torchlint.project.roots import list_files, root_of
+from torchlint.project.roots import list_files, marked_above, root_of
 from torchlint.project.word_filter import WordFilter, read_bytes
 from torchlint.source.encoding import decode
 from torchlint.source.errors import ParseError
@@ -38,17 +37,6 @@ class Dependencies:
     """What a file's findings rest on outside it: each question put to the disk, and a digest of the answer."""
 
     answers: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Search:
-    paths: tuple[str, ...]
-    unread: tuple[str, ...] = ()
-    """Files and folders that may hold a match too, and are too large, unreadable or unparsable."""
-
-    @property
-    def is_complete(self) -> bool:
-        return not self.unread
 
 
 def index_of(text: str, tree: ast.Module | None = None) -> FileIndex | None:
@@ -82,11 +70,6 @@ def _read(path: str) -> str | None:
         except ParseError:
             return None
     return text if text is not None and len(text) <= MAX_NEIGHBOUR_CHARACTERS else None
-
-
-@memoised
-def _words_of(index: FileIndex) -> str | None:
-    return f" {' '.join(words_in(index.tree))} " if index.is_exact else None
 
 
 def _module_file(stem: str) -> str:
@@ -153,15 +136,29 @@ class Workspace:
             elif kind == "bytes":
                 self._answers[question] = "", _digest(read_bytes(subject))
             else:
-                answer = root_of(subject) if kind == "root" else _module_file(subject)
+                answer = self._of_layout(kind, subject)
                 self._answers[question] = answer, _digest(answer)
         return self._answers[question]
+
+    def _of_layout(self, kind: str, subject: str) -> str:
+        if kind == "module":
+            return _module_file(subject)
+        if kind == "root":
+            return root_of(subject)
+        if kind == "outermost":
+            return [subject, *marked_above(subject)][-1]
+        if kind == "linked":
+            return "\0".join(self.word_filter(subject).listing.link_targets())
+        name, _, root = subject.partition(" ")
+        stem = os.path.join(os.sep, *name.split("."))
+        endings = (stem + ".py", os.path.join(stem, "__init__.py"))
+        return "\0".join(path for path in self.word_filter(root).listing.files if path.endswith(endings))
 
     def _holding(self, subject: str) -> tuple[str, str]:
         word, _, root = subject.partition(" ")
         words = self.word_filter(root)
         answer = "\0".join(words.holding(word))
-        return answer, _digest((answer, words.unlisted))
+        return answer, _digest((answer, words.listing.unlisted))
 
     def extract(self, path: str, query: Callable[..., T], *arguments: Hashable) -> T | None:
         """The answer outlasts the file's tree, so it should be small."""
@@ -172,135 +169,3 @@ class Workspace:
             answer = query(index, *arguments) if index else None
             self._extracts.put(key, answer, 1 + sys.getsizeof(answer) // 200)
         return self._extracts.get(key)  # type: ignore[no-any-return]
-
-
-class Project:
-    """One linted file's view of the workspace. It notes each question, so that a cached result can be checked.
-
-    `text` stands for the file at `path`, which may be unsaved. Without a path, that text is the whole project.
-    """
-
-    def __init__(self, workspace: Workspace, path: str | None, text: str = "") -> None:
-        self._workspace = workspace
-        self._text = text
-        self.path = path or ""
-        self.own_bytes: bytes | None = None
-        """All of the linted file, which may not be what is on disk."""
-        self.dependencies = Dependencies()
-        self._indexes: dict[str, FileIndex | None] = {}
-        self._modules: dict[tuple[str, str, int], str | None] = {}
-        self._roots: dict[str, list[str]] = {}
-
-    def _ask(self, question: str) -> str:
-        answer, self.dependencies.answers[question] = self._workspace.answer(question)
-        return answer
-
-    @cached_property
-    def is_saved(self) -> bool:
-        return bool(self.path) and self._workspace.text(self.path) == self._text
-
-    def relies_on(self, dependencies: Dependencies) -> bool:
-        """Make another result's dependencies this one's too, if they still hold."""
-        holds = self._workspace.still_holds(dependencies)
-        self.dependencies.answers.update(dependencies.answers if holds else {})
-        return holds
-
-    def text(self, path: str) -> str | None:
-        if path == self.path:
-            return self._text
-        self._ask(f"text {path}")
-        return self._workspace.text(path)
-
-    def bytes_of(self, path: str) -> bytes | None:
-        """For what a file's linted text leaves out, such as a notebook's magics."""
-        if path == self.path and self.own_bytes is not None:
-            return self.own_bytes
-        self._ask(f"bytes {path}")
-        return read_bytes(path)
-
-    def index(self, path: str) -> FileIndex | None:
-        """It is kept for as long as this view is."""
-        if path not in self._indexes:
-            text = self.text(path)
-            self._indexes[path] = None if text is None else index_of(text)
-        return self._indexes[path]
-
-    def tree(self, path: str) -> ast.Module | None:
-        text = self.text(path)
-        index = None if text is None else self._indexes.get(path) or index_of(text)
-        return index.tree if index and index.is_exact else None
-
-    def extract(self, path: str, query: Callable[..., T], *arguments: Hashable) -> T | None:
-        """What `query` makes of a file's index, worked out once for a run. None if the file cannot be read."""
-        if path == self.path:
-            index = self.index(path)
-            return query(index, *arguments) if index else None
-        self._ask(f"text {path}")
-        return self._workspace.extract(path, query, *arguments)
-
-    def root(self) -> str | None:
-        return self._ask(f"root {os.path.dirname(self.path)}") if self.path else None
-
-    def candidates(self, word: str) -> list[str]:
-        """The other files that may name `word`, for a caller that looks at their indexes one by one."""
-        root = self.root()
-        found = self._ask(f"holding {word} {root}") if root else ""
-        return [path for path in found.split("\0") if path and path != self.path]
-
-    def files_naming(self, word: str) -> Search:
-        """The files that have `word` as an identifier, or as a word in a string that is not a docstring."""
-        found = dict(self.each_naming(word))
-        return Search(tuple(filter(found.get, found)), tuple(path for path in found if not found[path]))
-
-    def each_naming(self, word: str) -> Iterator[tuple[str, bool]]:
-        """The same, each with whether it was read. A search that stops early parses no more of a large project."""
-        for path in (self.path, *self.candidates(word)):
-            if (is_named := self.names(path, word)) is not False:
-                yield path, bool(is_named)
-        yield from ((path, False) for path in self.unlisted())
-
-    def names(self, path: str, word: str) -> bool | None:
-        """None if the file cannot be read."""
-        words = self.extract(path, _words_of)
-        return None if words is None else f" {word} " in words
-
-    def unlisted(self) -> list[str]:
-        """The folders whose files no search has seen."""
-        root = self.root()
-        return self._workspace.word_filter(root).unlisted if root else []
-
-    def find_module(self, importer: str, name: str, level: int) -> str | None:
-        """The file, or namespace folder, that `importer` gets by importing `name` with `level` leading dots."""
-        key = importer, name, level
-        if key not in self._modules:
-            self._modules[key] = self._find_module(*key)
-        return self._modules[key]
-
-    def _find_module(self, importer: str, name: str, level: int) -> str | None:
-        folder = os.path.dirname(importer)
-        parts = name.split(".") if name else []
-        if level:
-            for _ in range(level - 1):
-                folder = os.path.dirname(folder)
-            return self.module_at(os.path.join(folder, *parts))
-        if folder not in self._roots:
-            self._roots[folder] = self._import_roots(folder)
-        found = (self.module_at(os.path.join(base, *parts)) for base in self._roots[folder])
-        candidates = [path for path in found if path and path != importer]
-        return next((path for path in candidates if path.endswith(".py")), candidates[0] if candidates else None)
-
-    def module_at(self, stem: str) -> str | None:
-        return self._ask(f"module {stem}") or None
-
-    def is_package(self, folder: str) -> bool:
-        return (self.module_at(folder) or "").endswith("__init__.py")
-
-    def _import_roots(self, folder: str) -> list[str]:
-        """Folders that may be on `sys.path`: from the script's own up to the project's root. Packages come last."""
-        root = self.root() or folder
-        folders = [folder]
-        while len(folders[-1]) > len(root):
-            folders.append(os.path.dirname(folders[-1]))
-        packages = [base for base in folders if self.is_package(base)]
-        outside = [os.path.dirname(root)] if root in packages else []
-        return [*(base for base in folders if base not in packages), os.path.join(root, "src"), *outside, *packages]

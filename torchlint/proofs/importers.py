@@ -6,11 +6,11 @@ import ast
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from torchlint.project.index import FileIndex, Index
-from torchlint.project.nodes import spelling
-from torchlint.project.workspace import Project
+from torchlint.project.index import FileIndex
+from torchlint.project.view import Project
+from torchlint.proofs import import_paths
 from torchlint.proofs.notebooks import cells_of
 from torchlint.proofs.state.visit import Unproved
 from torchlint.tables import effects
@@ -29,7 +29,31 @@ def importers(project: Project) -> dict[str, bool]:
             raise Unproved(f"{os.path.basename(other)} may run `{_stem(path)}` in a way that is not followed")
         if len(found) > MAX_IMPORTERS:
             raise Unproved("too many files import it to follow them all")
+    _check_other_ways_in(project, found)
     return found
+
+
+def _check_other_ways_in(project: Project, paths: Collection[str]) -> None:
+    """Through a link, or from a project around this one, a file has importers that are not followed."""
+    outer = project.enclosing()
+    targets = tuple(target + os.sep for target in (outer or project).link_targets())
+    for path in paths:
+        if (path + os.sep).startswith(targets):
+            raise Unproved(f"{os.path.basename(path)} is shared through a symbolic link")
+        if outer and (importer := next(_outer_importers(outer, project.root() or "", path), None)):
+            raise Unproved(f"{os.path.basename(importer)}, in the project around this one, may import it")
+
+
+def _outer_importers(outer: Project, root: str, path: str) -> Iterator[str]:
+    stem = _stem(path)
+    module = os.path.dirname(path) if os.path.basename(path) == "__init__.py" else os.path.splitext(path)[0]
+    for other in (each for each in outer.candidates(stem) if not each.startswith(root + os.sep)):
+        view = outer.seen_from(other)
+        # Another inner project has to name the way here, or else its `utils` would count as ours.
+        is_near = root.startswith(view.root() or "") or view.names(other, os.path.basename(os.path.dirname(module)))
+        if is_near and (_imports(view, other, path, stem) or _runs_unseen(view, other, path)):
+            yield other
+    yield from outer.unlisted()
 
 
 def _suspects(project: Project, found: dict[str, bool]) -> Iterator[tuple[str, str]]:
@@ -74,15 +98,19 @@ def _unread(path: str) -> Unproved:
 
 
 def _imports(project: Project, importer: str, path: str, stem: str) -> bool:
-    """By its name, unless that is shown to mean another file: `sys.path` may have been changed."""
+    """By its name, unless that is shown to mean another file."""
     imported = project.extract(importer, _imported_paths) if stem.isidentifier() else []
     if imported is None:
         raise _unread(importer)
     for parts, level in imported:
         for length in (at + 1 for at, part in enumerate(parts) if part == stem):
-            found = project.find_module(importer, ".".join(parts[:length]), level)
+            name = ".".join(parts[:length])
+            found = project.find_module(importer, name, level)
             is_package_member = not level and length > 1 and parts[0] in effects.PACKAGES
             if found == path or not (is_package_member or (found or "").endswith(".py")):
+                return True
+            is_changed = not level and import_paths.changes_path(project, importer)
+            if not level and path in import_paths.meanings(project, importer, name, is_path_changed=is_changed):
                 return True
     return False
 
@@ -102,17 +130,8 @@ def _lists_for_star(project: Project, package: str, path: str) -> bool:
     """`from package import *` imports the submodules that its `__all__` names."""
     if package != _package_of(path) or "__all__" not in (project.text(package) or ""):
         return False
-    listed = project.extract(package, _listed_in_all)
+    listed = project.extract(package, import_paths.listed_in_all)
     return listed is None or _stem(path) in listed
-
-
-def _listed_in_all(index: FileIndex) -> set[str] | None:
-    """None if it is computed."""
-    values = [write.value for write in index.top.writes if spelling(write.target) == "__all__"]
-    mentions = [node for part in index.parts("__all__") for node in part.nodes(ast.Name) if node.id == "__all__"]
-    items = [item for value in values for item in getattr(value, "elts", [None])]
-    is_written_out = len(mentions) == len(values) and all(type(item) is ast.Constant for item in items)
-    return Index(*values).strings if is_written_out else None
 
 
 def _runs_unseen(project: Project, other: str, path: str) -> bool:

@@ -6,7 +6,7 @@ import json
 from functools import lru_cache
 from typing import NamedTuple
 
-from torchlint.project.workspace import Project
+from torchlint.project.view import Project
 from torchlint.proofs.state.visit import Unproved
 from torchlint.source.errors import ParseError
 from torchlint.source.magics import python_of

@@ -11,7 +11,7 @@ from itertools import chain
 from torchlint.findings.fix import Fix
 from torchlint.findings.safety import Claim, Detached, Gap, GradOff, Offsets, Proof
 from torchlint.project.index import Index
-from torchlint.project.workspace import Project
+from torchlint.project.view import Project
 from torchlint.proofs import callers
 from torchlint.proofs.importers import importers, may_be_loaded_by_name
 from torchlint.proofs.obligations import places

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from torchlint.project.config import Configs
 from torchlint.project.discovery import discover, is_excluded
-from torchlint.project.workspace import Project, Workspace
+from torchlint.project.view import Project
+from torchlint.project.workspace import Workspace
 from torchlint.runtime.launch import cell_filename
 from torchlint.source.errors import FileError
 from torchlint.source.files import display_name, read_file

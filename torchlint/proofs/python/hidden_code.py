@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from itertools import islice
 
 from torchlint.project import nodes
 from torchlint.project.index import Index, bound_by, words_in
-from torchlint.project.workspace import Project
+from torchlint.project.view import Project
 from torchlint.proofs.notebooks import Cell, cells_of
 from torchlint.proofs.python import expressions, imports, names, statements, unknown
 from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Scope
@@ -31,6 +32,7 @@ _UNBINDS = re.compile(r"\s*%?(?:reset|reset_selective|xdel)\b")
 # A definition's name, or any word that is not a magic's, an attribute, an owner or a callee.
 _MAY_BE_BOUND = re.compile(r"\b(?:def|class)\s+(\w+)|(?<![\w.%])([^\W\d]\w*)\b(?![.(?])")
 _WRITES_MODULE = re.compile(r"\s*%%(?:write)?file\b.*?(\w+)\.py\b")
+_RUN_FILE = re.compile(r"""^\s*%?run(?:[ \t]+-\S+)*[ \t]+["']?([^\s"']+)""")
 _STAND_IN = re.compile(r"^[ \t]*None[ \t]*$", re.MULTILINE)
 _EXPORTED_MAGICS = ("run_line_magic", "run_cell_magic", "magic")
 _EVERYTHING = "*"
@@ -46,6 +48,8 @@ class HiddenCode:
         """The names that a magic which takes code may assign, at any time."""
         self._rebinding: set[ast.stmt] = set()
         """The statements after which a name may mean something else, as after a package's `import *`."""
+        self._run_files: list[str] = []
+        """Those of `%run`, which may change the modules that the notebook imports."""
         self._is_notebook = path.lower().endswith(".ipynb")
         if self._is_notebook:
             self._read_cells(cells_of(project, path))
@@ -87,6 +91,7 @@ class HiddenCode:
                     self._rebinding.add(statement)
 
     def _read(self, code: str) -> None:
+        self._run_files += _RUN_FILE.findall(code)
         if _TAKES_TEXT.match(code):
             self._used.update(_WORD.findall(" ".join(_EXPANDED.findall(code))))
         else:
@@ -98,6 +103,12 @@ class HiddenCode:
         body = self._body if self._is_notebook else []
         used = (name for each in body for name in visit.program.index_of(each).nodes(ast.Name))
         reads_history = any(type(name.ctx) is ast.Load and _HISTORY.fullmatch(name.id) for name in used)
+        for name in self._run_files:
+            path = os.path.normpath(os.path.join(os.path.dirname(visit.scope.path), name))
+            for each in (path, path + ".py", path + ".ipynb"):
+                if visit.program.project.text(each) is not None:
+                    visit.program.scripts[each] = None
+                    imports.start_module(visit.program, each)
         for name in sorted(self._bound):
             names.assign_member(visit, visit.scope, name, UNKNOWN)
         for statement in self._body:
@@ -107,8 +118,8 @@ class HiddenCode:
             for source in UNKNOWN if statement in self._rebinding else ():
                 imports.import_all(visit, source)
         _use(visit, visit.scope, self._used)
-        for path in visit.program.scripts if self._runs_in_main else ():
-            script = visit.program.modules[path]
+        scripts = map(visit.program.modules.get, visit.program.scripts) if self._runs_in_main else ()
+        for script in list(filter(None, scripts)):
             _use(visit, script, self._used | _named_in_strings(visit.program.index_of(script.node)))
 
 

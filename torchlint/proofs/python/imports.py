@@ -7,9 +7,10 @@ import builtins
 import os
 
 from torchlint.project import nodes
+from torchlint.proofs import import_paths
 from torchlint.proofs.libraries import packages
 from torchlint.proofs.python import attributes, hidden_code, names
-from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Imported, Object, Scope, Value
+from torchlint.proofs.state.objects import NOTHING, SCALAR, UNKNOWN, Imported, Key, Object, Scope, Value
 from torchlint.proofs.state.visit import Visit, WholeProgram
 from torchlint.tables import effects
 
@@ -26,6 +27,8 @@ def start_module(program: WholeProgram, path: str) -> Scope | None:
             return None
         scope = program.modules[path] = program.heap.make(Scope, path, tree, None)
         if tree is not None:
+            if import_paths.changes_path(program.project, path):
+                program.heap.add(program.import_path, Key.ALL, SCALAR)
             hidden = hidden_code.HiddenCode(program.project, path, tree)
             program.start(scope, scope, hidden.run_module, is_outside=False)
     return program.modules[path]
@@ -43,6 +46,17 @@ def _load(visit: Visit, path: str) -> Value:
 
 
 def module(visit: Visit, name: str, level: int = 0) -> Value:
+    found, parts = _likeliest(visit, name, level), name.split(".")
+    is_changed = bool(visit.load(visit.program.import_path))
+    for length in range(1, 1 if level else len(parts) + 1):  # Each package on the way runs too.
+        prefix = ".".join(parts[:length])
+        for path in import_paths.meanings(visit.program.project, visit.scope.path, prefix, is_path_changed=is_changed):
+            loaded = _load(visit, path)
+            found |= loaded if prefix == name else NOTHING
+    return found
+
+
+def _likeliest(visit: Visit, name: str, level: int) -> Value:
     project, importer = visit.program.project, visit.scope.path
     parts = name.split(".") if name else []
     top = project.find_module(importer, ".".join(parts[:1]), level) if importer else None
@@ -87,12 +101,15 @@ def import_members(visit: Visit, node: ast.ImportFrom) -> None:
 
 
 def _import_submodules(visit: Visit, package: Scope) -> None:
-    """Those that its `__all__` may name. One that is not being interpreted stays unresolved, and so unknown."""
-    if os.path.basename(package.path) == "__init__.py" and visit.read(package, "__all__"):
-        for path in visit.program.scripts:
-            folder, name = os.path.split(path.removesuffix(os.sep + "__init__.py").removesuffix(".py"))
-            if folder == os.path.dirname(package.path):
-                _may_bind(visit, name, _load(visit, path))
+    """Those that its `__all__` names. If that is computed, any module may be loaded."""
+    if os.path.basename(package.path) != "__init__.py":
+        return
+    listed = visit.program.project.extract(package.path, import_paths.listed_in_all)
+    if listed is None:
+        packages.load_by_name(visit)
+    for name in sorted(filter(str.isidentifier, listed or ())):
+        if found := submodule(visit, package, name):
+            _may_bind(visit, name, found)
 
 
 def import_all(visit: Visit, package: Object) -> None:

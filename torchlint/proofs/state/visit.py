@@ -10,7 +10,7 @@ from functools import cache, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from torchlint.project.index import Index
-from torchlint.project.workspace import Project
+from torchlint.project.view import Project
 from torchlint.proofs.state.heap import Heap, Memo, Task, cell_of, is_marked, join, named_cells
 from torchlint.proofs.state.objects import (
     GRAPH_TEXT,
@@ -122,6 +122,8 @@ class WholeProgram:
         self.has_graph_text = False
         self.compared = self.heap.make(Collection, "set", "compared")
         """All that is hashed, sorted or searched for. Any object's comparisons may get any of it."""
+        self.import_path = self.heap.make(Collection, "list", "sys.path")
+        """Not empty if a module changes where imports are looked for."""
         self.pickled: Value = NOTHING
         self.edited_calls: set[ast.Call] = set()
         self.edited_values: set[Value] = set()

@@ -1,0 +1,136 @@
+"""Which file an import means, and who imports the linted one, depend on the layout and on how a program is started."""
+
+import json
+
+import claims
+import pytest
+
+from torchlint.findings.safety import Proof
+from torchlint.project.view import Project
+from torchlint.project.workspace import Workspace
+from torchlint.proofs.prover import Prover
+
+SCORE = "def score(net):  # grad off\n    return net(torch.ones(4)).sum().item()\n"
+PLAIN = "import torch\ndef Net():\n    return torch.nn.Linear(4, 4)\n"
+FORCES = """import torch
+class Net(torch.nn.Module):
+    def forward(self, x):
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad(x.pow(2).sum(), x)[0]
+"""
+TRAIN = f"import torch\nfrom model import Net\n{SCORE}print(score(Net()))\n"
+ENGINE = f"import torch\n{SCORE}if __name__ == '__main__':\n    print(score(torch.nn.Linear(4, 4)))\n"
+REGISTRY = f"{PLAIN}MODELS = {{'plain': Net}}\n"
+FROM_REGISTRY = f"import sys, torch\nfrom registry import MODELS\n{SCORE}print(score(MODELS[sys.argv[1]]()))\n"
+
+
+def user(statement, model):
+    return f"{statement}\n{model}print(score(Net()))\n"
+
+
+def entry(model):
+    return f"from registry import MODELS\n{model}MODELS['other'] = Net\n"
+
+
+def is_proved(folder, files):
+    claims.write(folder, files)
+    name, text = next((name, text) for name, text in files.items() if "# grad off" in text)
+    return isinstance(Prover(Project(Workspace(), str(folder / name), text)).prove(claims.marked(text).claim), Proof)
+
+
+# Each makes a project in which `model` may be the one that is scored.
+LAYOUTS = {
+    "a script in a package": lambda model: {
+        "model.py": PLAIN,
+        "pinn/__init__.py": "",
+        "pinn/model.py": model,
+        "pinn/train.py": TRAIN,
+    },
+    "a script that is run as a module": lambda model: {
+        "model.py": model,
+        "scripts/model.py": PLAIN,
+        "scripts/train.py": TRAIN,
+    },
+    "a folder that is put first": lambda model: {
+        "model.py": PLAIN,
+        "vendor/model.py": model,
+        "train.py": f"import sys\nsys.path.insert(0, 'vendor')\n{TRAIN}",
+    },
+    "a folder that a helper puts first": lambda model: {
+        "model.py": PLAIN,
+        "vendor/model.py": model,
+        "paths.py": "import sys as system\nsystem.path.insert(0, 'vendor')\n",
+        "train.py": f"import paths\n{TRAIN}",
+    },
+    "an importer beside a file of the same name": lambda model: {
+        "engine.py": "",
+        "src/__init__.py": "",
+        "src/engine.py": ENGINE,
+        "src/train.py": user("from engine import score", model),
+    },
+    "an importer that adds the folder": lambda model: {
+        "engine.py": "",
+        "lib/engine.py": ENGINE,
+        "runs/train.py": user("import sys\nsys.path.append('lib')\nfrom engine import score", model),
+    },
+    "an entry from an added folder": lambda model: {
+        "registry.py": REGISTRY,
+        "extensions/extra.py": entry(model),
+        "train.py": f"import sys\nsys.path.append('extensions')\nimport extra\n{FROM_REGISTRY}",
+    },
+    "an entry from a listed submodule": lambda model: {
+        "registry.py": REGISTRY,
+        "models/__init__.py": "__all__ = ['extra']\n",
+        "models/extra.py": entry(model),
+        "train.py": f"from models import *\n{FROM_REGISTRY}",
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(("model", "is_safe"), [(PLAIN, True), (FORCES, False)], ids=["plain", "forces"])
+def test_every_file_that_an_import_may_mean_is_followed(tmp_path, layout, model, is_safe):
+    assert is_proved(tmp_path, layout(model)) == is_safe
+
+
+def test_a_file_of_the_same_name_in_another_folder_costs_no_proof(tmp_path):
+    assert is_proved(tmp_path, {"a/model.py": PLAIN, "a/train.py": TRAIN, "b/model.py": FORCES})
+
+
+@pytest.mark.parametrize("marker", ["setup.py", ".git"])
+@pytest.mark.parametrize(
+    ("name", "statement", "is_safe"),
+    [
+        ("main.py", "from vendor.engine import score", False),
+        ("main.py", "from scores import score", True),
+        ("other/main.py", "from vendor.engine import score", False),
+        ("other/main.py", "from engine import score", True),
+    ],
+)
+def test_the_project_around_a_vendored_one_may_import_it(tmp_path, marker, name, statement, is_safe):
+    files = {f"vendor/{marker}": "", f"other/{marker}": "", "vendor/engine.py": ENGINE, name: user(statement, FORCES)}
+    assert is_proved(tmp_path, files) == is_safe
+
+
+@pytest.mark.parametrize(("target", "is_safe"), [("mlp", False), ("mlp/engine.py", False), ("mlp_data", True)])
+def test_a_link_gives_a_file_other_importers(tmp_path, target, is_safe):
+    (tmp_path / "mlp_data").mkdir()
+    (tmp_path / ("shared.py" if target.endswith(".py") else "shared")).symlink_to(target)
+    assert is_proved(tmp_path, {"mlp/engine.py": ENGINE}) == is_safe
+
+
+@pytest.mark.parametrize(("model", "is_safe"), [(PLAIN, True), (FORCES, False)], ids=["plain", "forces"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "%cd vendor\n#\nfrom model import Net",
+        "%run vendor/extra.py\n#\nfrom registry import MODELS\nNet = MODELS['other']",
+    ],
+    ids=["cd", "run"],
+)
+def test_a_magic_may_change_what_a_notebook_imports(tmp_path, source, model, is_safe):
+    cells = [*source.split("\n#\n"), "from engine import score\nprint(score(Net()))"]
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells]})
+    files = {"model.py": PLAIN, "vendor/model.py": model, "registry.py": REGISTRY.replace("plain", "other")}
+    files |= {"vendor/extra.py": entry(model), "engine.py": ENGINE, "look.ipynb": notebook}
+    assert is_proved(tmp_path, files) == is_safe
