@@ -73,6 +73,12 @@ LAYOUTS = {
         "lib/engine.py": ENGINE,
         "runs/train.py": user("import sys\nsys.path.append('lib')\nfrom engine import score", model),
     },
+    "an importer whose helper adds the folder": lambda model: {
+        "engine.py": "",
+        "lib/engine.py": ENGINE,
+        "tools/_init_paths.py": "import sys\nsys.path.insert(0, 'lib')\n",
+        "tools/train.py": user("import _init_paths\nfrom engine import score", model),
+    },
     "an entry from an added folder": lambda model: {
         "registry.py": REGISTRY,
         "extensions/extra.py": entry(model),
@@ -115,8 +121,35 @@ def test_the_project_around_a_vendored_one_may_import_it(tmp_path, marker, name,
 @pytest.mark.parametrize(("target", "is_safe"), [("mlp", False), ("mlp/engine.py", False), ("mlp_data", True)])
 def test_a_link_gives_a_file_other_importers(tmp_path, target, is_safe):
     (tmp_path / "mlp_data").mkdir()
-    (tmp_path / ("shared.py" if target.endswith(".py") else "shared")).symlink_to(target)
-    assert is_proved(tmp_path, {"mlp/engine.py": ENGINE}) == is_safe
+    link, module = ("shared.py", "shared") if target.endswith(".py") else ("shared", "shared.engine")
+    (tmp_path / link).symlink_to(target)
+    files = {"mlp/engine.py": ENGINE, "mlp_data/engine.py": "", "main.py": user(f"from {module} import score", FORCES)}
+    assert is_proved(tmp_path, files) == is_safe
+
+
+def test_a_link_that_nothing_imports_costs_no_proof(tmp_path):
+    (tmp_path / "wandb").mkdir()
+    (tmp_path / "wandb/engine.py").symlink_to("../engine.py")
+    assert is_proved(tmp_path, {"engine.py": ENGINE, "main.py": user("from engine import score", PLAIN)})
+
+
+@pytest.mark.parametrize(("module", "is_safe"), [("repo.engine", False), ("engine", True)])
+def test_a_script_beside_a_clone_may_import_from_it(tmp_path, module, is_safe):
+    (tmp_path / "main.py").write_text(user(f"from {module} import score", FORCES))
+    assert is_proved(tmp_path / "repo", {"engine.py": ENGINE}) == is_safe
+
+
+@pytest.mark.parametrize(
+    ("loading", "is_safe"),
+    [
+        ("score = importlib.import_module('engine').score", False),
+        ("path = 'engine.py'\nscore = runpy.run_path(path)['score']", False),
+        ("score = importlib.import_module('metrics').score\nprint('engine')", True),
+    ],
+)
+def test_a_script_that_is_loaded_by_its_name_may_be_given_any_model(tmp_path, loading, is_safe):
+    files = {"engine.py": ENGINE, "main.py": user(f"import importlib, runpy\n{loading}", FORCES)}
+    assert is_proved(tmp_path, files) == is_safe
 
 
 @pytest.mark.parametrize(("model", "is_safe"), [(PLAIN, True), (FORCES, False)], ids=["plain", "forces"])

@@ -30,8 +30,9 @@ class Listing:
     folders: list[str] = field(default_factory=list)
     """Links to folders are among them, and are not entered."""
 
-    def link_targets(self) -> list[str]:
-        return [os.path.realpath(path) for path in (*self.folders, *self.files) if os.path.islink(path)]
+    def links(self) -> list[tuple[str, str]]:
+        """Each symbolic link, and where it leads."""
+        return [(path, os.path.realpath(path)) for path in (*self.folders, *self.files) if os.path.islink(path)]
 
 
 def is_package(folder: str) -> bool:
@@ -72,6 +73,17 @@ def _is_launcher(path: str) -> bool:
                 first = file.readline(200)
             return first.startswith(b"#!") and b"python" in first
     return False
+
+
+def files_above(root: str) -> Listing:
+    """The scripts and notebooks that lie directly in the folders above `root`, as one does beside a clone."""
+    listing = Listing()
+    for folder in map(str, Path(root).parents):
+        with contextlib.suppress(OSError):
+            listing.files += [
+                os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(SUFFIXES)
+            ]
+    return listing
 
 
 def list_files(root: str) -> Listing:

@@ -157,10 +157,16 @@ class Project:
         root = self.root()
         return list(filter(None, self._ask(f"named {name} {root}").split("\0"))) if root else []
 
-    def link_targets(self) -> list[str]:
-        """Where the project's symbolic links lead."""
+    def links(self) -> list[tuple[str, str]]:
+        """The project's symbolic links, and where they lead."""
         root = self.root()
-        return list(filter(None, self._ask(f"linked {root}").split("\0"))) if root else []
+        paths = self._ask(f"linked {root}").split("\0") if root else []
+        return list(zip(paths[::2], paths[1::2], strict=False))
+
+    def candidates_above(self, word: str) -> list[str]:
+        """The files directly in the folders above the project that may name `word`, which is an identifier."""
+        root = self.root()
+        return list(filter(None, self._ask(f"above {word} {root}").split("\0"))) if root else []
 
     def enclosing(self) -> Project | None:
         """The outermost project, if this one lies in another. Its answers count among this one's dependencies."""

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from torchlint.project.index import FileIndex
 from torchlint.project.recent import Recent
-from torchlint.project.roots import list_files, marked_above, root_of
+from torchlint.project.roots import files_above, list_files, marked_above, root_of
 from torchlint.project.word_filter import WordFilter, read_bytes
 from torchlint.source.encoding import decode
 from torchlint.source.errors import ParseError
@@ -148,8 +149,10 @@ class Workspace:
         if kind == "outermost":
             return [subject, *marked_above(subject)][-1]
         if kind == "linked":
-            return "\0".join(self.word_filter(subject).listing.link_targets())
+            return "\0".join(chain.from_iterable(self.word_filter(subject).listing.links()))
         name, _, root = subject.partition(" ")
+        if kind == "above":
+            return "\0".join(WordFilter(files_above(root), {}).holding(name))
         stem = os.path.join(os.sep, *name.split("."))
         endings = (stem + ".py", os.path.join(stem, "__init__.py"))
         return "\0".join(path for path in self.word_filter(root).listing.files if path.endswith(endings))

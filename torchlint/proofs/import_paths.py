@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 import sys
 
@@ -22,6 +23,12 @@ def meanings(project: Project, importer: str, name: str, *, is_path_changed: boo
     above = [path for path in project.modules_above(importer, name) if path.endswith(".py")]
     anywhere = project.modules_anywhere(name) if is_path_changed else []
     return [path for path in dict.fromkeys((*above, *anywhere)) if path != importer]
+
+
+def is_changed_near(project: Project, importer: str) -> bool:
+    """By the importer, a helper beside it, or a script in a folder above."""
+    near = (path for path in project.candidates("sys") if importer.startswith(os.path.dirname(path) + os.sep))
+    return any(changes_path(project, path) for path in (importer, *near))
 
 
 def changes_path(project: Project, path: str) -> bool:

@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterator
 
-from torchlint.project.index import FileIndex
+from torchlint.project.index import FileIndex, Index
 from torchlint.project.view import Project
 from torchlint.proofs import import_paths
 from torchlint.proofs.notebooks import cells_of
@@ -34,26 +34,37 @@ def importers(project: Project) -> dict[str, bool]:
 
 
 def _check_other_ways_in(project: Project, paths: Collection[str]) -> None:
-    """Through a link, or from a project around this one, a file has importers that are not followed."""
+    """Through a link, or from outside its project, a file has importers that are not followed."""
     outer = project.enclosing()
-    targets = tuple(target + os.sep for target in (outer or project).link_targets())
+    whole = outer or project
     for path in paths:
-        if (path + os.sep).startswith(targets):
-            raise Unproved(f"{os.path.basename(path)} is shared through a symbolic link")
-        if outer and (importer := next(_outer_importers(outer, project.root() or "", path), None)):
-            raise Unproved(f"{os.path.basename(importer)}, in the project around this one, may import it")
+        for alias in (link + path.removeprefix(target) for link, target in whole.links() if _is_in(path, target)):
+            if any(_reaches(whole.seen_from(other), alias) for other in whole.candidates(_stem(alias))):
+                raise Unproved(f"{os.path.basename(path)} is imported through a symbolic link")
+        for other in _outer_importers(project, outer, path):
+            raise Unproved(f"{os.path.basename(other)}, outside its project, may import it")
 
 
-def _outer_importers(outer: Project, root: str, path: str) -> Iterator[str]:
-    stem = _stem(path)
-    module = os.path.dirname(path) if os.path.basename(path) == "__init__.py" else os.path.splitext(path)[0]
-    for other in (each for each in outer.candidates(stem) if not each.startswith(root + os.sep)):
-        view = outer.seen_from(other)
-        # Another inner project has to name the way here, or else its `utils` would count as ours.
-        is_near = root.startswith(view.root() or "") or view.names(other, os.path.basename(os.path.dirname(module)))
-        if is_near and (_imports(view, other, path, stem) or _runs_unseen(view, other, path)):
+def _outer_importers(project: Project, outer: Project | None, path: str) -> Iterator[str]:
+    stem, root = _stem(path), project.root() or ""
+    around = [each for each in outer.candidates(stem) if not _is_in(each, root)] if outer else []
+    above = project.candidates_above(stem) if stem.isidentifier() else []
+    for other in dict.fromkeys((*around, *above)):
+        view = project.seen_from(other)
+        # Unless it is of the project around, it has to name a folder on the way here, or any `utils` would count.
+        way = os.path.relpath(os.path.dirname(path), os.path.commonpath([path, other])).split(os.sep)
+        is_around = other in around and _is_in(root, view.root() or "")
+        if (is_around or any(folder in (view.text(other) or "") for folder in way)) and _reaches(view, path):
             yield other
-    yield from outer.unlisted()
+    yield from outer.unlisted() if outer else ()
+
+
+def _reaches(user: Project, path: str) -> bool:
+    return _imports(user, user.path, path, _stem(path)) or _runs_unseen(user, user.path, path)
+
+
+def _is_in(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(folder + os.sep)
 
 
 def _suspects(project: Project, found: dict[str, bool]) -> Iterator[tuple[str, str]]:
@@ -109,7 +120,8 @@ def _imports(project: Project, importer: str, path: str, stem: str) -> bool:
             is_package_member = not level and length > 1 and parts[0] in effects.PACKAGES
             if found == path or not (is_package_member or (found or "").endswith(".py")):
                 return True
-            is_changed = not level and import_paths.changes_path(project, importer)
+            has_name = not level and path in project.modules_anywhere(name)
+            is_changed = has_name and import_paths.is_changed_near(project, importer)
             if not level and path in import_paths.meanings(project, importer, name, is_path_changed=is_changed):
                 return True
     return False
@@ -135,13 +147,15 @@ def _lists_for_star(project: Project, package: str, path: str) -> bool:
 
 
 def _runs_unseen(project: Project, other: str, path: str) -> bool:
-    """By `exec`, by a magic, or by an import in a string. It then has all that the file defines, out of sight."""
+    """By `exec`, a loader, a magic, or an import in a string. It then has all that the file defines, out of sight."""
     name = os.path.splitext(os.path.basename(path))[0]
     if "exec" in (project.text(other) or "") and project.extract(other, _executes, name):
         return True
+    if project.extract(other, _loads, _stem(path)):
+        return True
     stem = re.escape(_stem(path))
     imports = rf"""(?:^|[;"'])[ \t]*(?:from [\w.]*\b{stem}\b[\w.]* import|(?:from \S+ )?import [\w., ]*\b{stem}\b)"""
-    runs = rf"(?:^\s*%?run |%run|%aimport|run_line_magic)[^\n]{{0,200}}?(?<!\w){stem}(?!\w)"
+    runs = rf"(?:^[ \t]*%?run |%run|%aimport|run_line_magic)[^\n]{{0,200}}?(?<!\w){stem}(?!\w)"
     hidden = [part for cell in cells_of(project, other) for part in cell.left_out]
     hidden += project.extract(other, _code_in_strings) or ()
     return any(re.search(f"{imports}|{runs}", code, re.MULTILINE) for code in hidden)
@@ -150,6 +164,15 @@ def _runs_unseen(project: Project, other: str, path: str) -> bool:
 def _executes(index: FileIndex, name: str) -> bool:
     spelt = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)").search
     return index.has("exec") and any(any(map(spelt, part.strings)) for part in index.parts(name))
+
+
+def _loads(index: FileIndex, stem: str) -> bool:
+    """A loader is given the name, or the file has it as a path or a dotted name."""
+    calls = [call for part in index.parts(*effects.LOADERS) for call in part.calls_of(*effects.LOADERS)]
+    if any(stem in re.findall(r"\w+", text) for text in Index(*calls).strings):
+        return True
+    spelt = re.compile(rf"(?<!\w){re.escape(stem)}\.py$|\w\.{re.escape(stem)}$").search
+    return bool(calls) and any(any(map(spelt, part.strings)) for part in index.parts(stem))
 
 
 def _code_in_strings(index: FileIndex) -> list[str]:

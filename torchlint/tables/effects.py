@@ -107,6 +107,7 @@ MAX_DEPTH = 6
 """Longer names come from a loop that follows attributes."""
 # A file that loads modules by a computed name has one of these.
 LOADER_WORDS = ("import_module", "__import__", "spec_from_file_location", "SourceFileLoader", "runpy", "pydoc", "hydra")
+LOADERS = ("import_module", "__import__", "spec_from_file_location", "SourceFileLoader", "run_path", "run_module")
 PICKLES = _set("torch.save pickle.dump pickle.dumps")
 # A file that has strings run among its own variables has one of these.
 RUNS_TEXT = _set("get_ipython cProfile pdb timeit Timer line_profiler")

@@ -18,7 +18,7 @@ from torchlint.tables import effects
 
 _HISTORY = re.compile(r"_{1,3}|_\d+|_oh|Out")
 _WORD = re.compile(r"[^\W\d]\w*")
-_ASSIGNED = re.compile(r"[\w, ()]+(?==[^=])")
+_ASSIGNED = re.compile(r"(?<![\w, ()])[\w, ()]+(?==[^=])")
 _EXPANDED = re.compile(r"\{.*?\}|\$\w+")
 _TIMEIT = re.compile(r"(?s:%%timeit\b.*)|%timeit\b.*")
 _RUNS_IN_PLACE = re.compile(r"\brun\b.*(?: -i\b|\.ipynb?\b|\.ipy\b)|%debug\b")
