@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 
+from torchlint.runtime.dry_run import operators
 from torchlint.runtime.dry_run.operators import CannotFake
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -26,11 +27,38 @@ def decided(device):
     return {(row - each.row, each.kind) for each in device.decisions.found}
 
 
+def longest_of_a_batch():
+    ids = torch.stack(
+        [nn.functional.pad(torch.ones(length, dtype=torch.long), (0, 512 - length)) for length in range(37, 101)]
+    )
+    return int((ids.cuda() != 0).sum(1).max())
+
+
 def test_small_data_is_real_on_either_side(cuda):
     lengths = torch.tensor([3, 5, 2]).cuda()
     mask = torch.arange(int(lengths.max()), device="cuda") < lengths[:, None]
     assert torch.randn(3, 5, 1 << 20, device="cuda")[mask].shape == (10, 1 << 20)
     assert not cuda.decisions.found
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "dtype"),
+    [(10, 2 << 20, torch.long), (160, 1 << 18, torch.float)],
+    ids=["shards of tokens", "small weights"],
+)
+def test_other_tensors_leave_a_batch_its_values(cuda, count, size, dtype):
+    others = [torch.ones(size, dtype=dtype) for _ in range(count)]
+    assert longest_of_a_batch() == 100
+    assert not cuda.decisions.found
+    del others
+
+
+def test_past_the_limit_a_batch_is_made_up_but_samples_do_not_count(cuda, monkeypatch):
+    monkeypatch.setattr(operators, "_MOST_COMPUTED_INTEGERS", 1 << 20)
+    dataset = [torch.arange(512) for _ in range(1000)]
+    assert longest_of_a_batch() == 100
+    dataset.append(torch.arange(1 << 20))
+    assert longest_of_a_batch() != 100
 
 
 def test_no_value_looks_like_a_diverged_run(logits):

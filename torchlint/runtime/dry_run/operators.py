@@ -26,6 +26,7 @@ from torchlint.runtime.dry_run.shapes import Layout, Shapes, leaves, map_leaves
 from torchlint.runtime.dry_run.storages import (
     CPU,
     FLOAT_STAND_IN,
+    AllocatorUsage,
     Contents,
     SimulatedMemory,
     contents,
@@ -39,7 +40,9 @@ aten = torch.ops.aten
 
 LARGEST_COMPUTED_FLOATS = 1 << 20
 _LARGEST_COMPUTED_INTEGERS = 32 << 20
-_MOST_COMPUTED_BYTES = 128 << 20  # Past this much alive, only tiny tensors are computed.
+# Past this much alive, only tiny tensors are computed. Those never count, so a dataset of samples leaves room.
+_MOST_COMPUTED_FLOATS = 128 << 20
+_MOST_COMPUTED_INTEGERS = 1 << 30
 _TINY_BYTES = 16 << 10
 _HAVE_CPU_KERNELS = frozenset({"aten", "torchvision", "torchaudio"})
 _UNDECLARED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is_set_to", "is_same_size"})
@@ -190,7 +193,7 @@ class FakeOperators(TorchDispatchMode):
         note = _noticed(tensor)
         if operator is aten.lift_fresh.default and not tensor.is_meta:
             if not note.is_ours and storage_of(tensor).resizable():  # `torch.tensor`, as against `from_numpy`.
-                self._ledger.enter(storage_of(tensor), None, is_computed=False)
+                self._ledger.enter(storage_of(tensor), None)
             return tensor
         self._latest_device = note.device
         if operator in (aten.resize_.default, aten.resize_as_.default) and not tensor.is_meta:
@@ -203,7 +206,7 @@ class FakeOperators(TorchDispatchMode):
         nbytes = (int(tensor.storage_offset()) + shape.numel()) * tensor.element_size()
         if nbytes > old.nbytes():
             new = reserve(nbytes)
-            grown = self._ledger.enter(new, note.device, is_computed=False)
+            grown = self._ledger.enter(new, note.device)
             if note.is_made_up or nbytes > LARGEST_COMPUTED_FLOATS:
                 grown.make_up(FLOAT_STAND_IN if is_fractional(tensor.dtype) else 0)
             else:
@@ -262,7 +265,7 @@ class FakeOperators(TorchDispatchMode):
     def _make_up(self, call: _Call, layout: Layout) -> Tensor:
         storage = reserve(layout.nbytes)
         stand_in = stand_ins.stand_in_for(call.operator, call.args, call.kwargs, layout)
-        self._ledger.enter(storage, call.device, is_computed=False).make_up(stand_in)
+        self._ledger.enter(storage, call.device).make_up(stand_in)
         tensor = torch.empty(0, dtype=layout.dtype, device=CPU).set_(storage, 0, layout.shape, layout.strides)
         if layout.dtype == torch.long:
             stand_ins.spread_positions(call.operator, call.args, call.kwargs, tensor)
@@ -283,7 +286,7 @@ class FakeOperators(TorchDispatchMode):
             if is_fractional(dtype) and is_made_up:
                 return None
             limit = LARGEST_COMPUTED_FLOATS if is_fractional(dtype) or is_unwritten else _LARGEST_COMPUTED_INTEGERS
-            if nbytes > (limit if self._ledger.computed.live < _MOST_COMPUTED_BYTES else _TINY_BYTES):
+            if nbytes > (limit if self._has_room_for(dtype) else _TINY_BYTES):
                 return None
         if is_made_up and not all(map(stand_ins.fill, call.inputs)):
             return None
@@ -295,6 +298,13 @@ class FakeOperators(TorchDispatchMode):
                 return None
             raise
 
+    def _has_room_for(self, dtype: torch.dtype) -> bool:
+        return self._computed(dtype).live < (_MOST_COMPUTED_FLOATS if is_fractional(dtype) else _MOST_COMPUTED_INTEGERS)
+
+    def _computed(self, dtype: torch.dtype) -> AllocatorUsage:
+        """Kept apart, so that a model's small weights do not crowd out its token ids."""
+        return self._ledger.computed_floats if is_fractional(dtype) else self._ledger.computed_integers
+
     def _compute(self, call: _Call, is_made_up: bool) -> Any:
         result = call.run()
         for tensor in leaves(result, Tensor) + call.written:
@@ -302,7 +312,8 @@ class FakeOperators(TorchDispatchMode):
             note = contents_of(storage)
             is_shared = any(storage is storage_of(each) for each in call.inputs + call.written)
             if not is_shared or (call.traits.has_out and note.is_ours):
-                self._ledger.enter(storage, note.device or call.device, is_computed=True)
+                computed = self._computed(tensor.dtype) if storage.nbytes() > _TINY_BYTES else None
+                self._ledger.enter(storage, note.device or call.device, computed)
             note.is_made_up |= is_made_up
         return result
 

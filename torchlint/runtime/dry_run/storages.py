@@ -37,7 +37,8 @@ class SimulatedMemory:
     """What the script would hold on the device and on the host, and what its computed tensors really hold."""
 
     def __init__(self) -> None:
-        self.device, self.host, self.computed = AllocatorUsage(), AllocatorUsage(), AllocatorUsage()
+        self.device, self.host = AllocatorUsage(), AllocatorUsage()
+        self.computed_floats, self.computed_integers = AllocatorUsage(), AllocatorUsage()
         self.devices: set[torch.device | None] = set()
 
     def add_scratch(self, nbytes: int, device: torch.device | None) -> None:
@@ -46,7 +47,9 @@ class SimulatedMemory:
             usage.add(nbytes)
             usage.live -= nbytes
 
-    def enter(self, storage: torch.UntypedStorage, device: torch.device | None, is_computed: bool) -> Contents:
+    def enter(
+        self, storage: torch.UntypedStorage, device: torch.device | None, computed: AllocatorUsage | None = None
+    ) -> Contents:
         contents = contents_of(storage)
         contents.release()
         contents.device = device
@@ -54,8 +57,8 @@ class SimulatedMemory:
         contents.is_ours = True
         nbytes = storage.nbytes()
         contents.charges = [(self.host, nbytes) if device is None else (self.device, rounded_up(nbytes))]
-        if is_computed:
-            contents.charges.append((self.computed, nbytes))
+        if computed is not None:
+            contents.charges.append((computed, nbytes))
         for usage, charge in contents.charges:
             usage.add(charge)
         return contents

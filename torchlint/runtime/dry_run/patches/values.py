@@ -73,7 +73,7 @@ def patch_storages(patches: Patches, ledger: SimulatedMemory) -> None:
             for size in (0, nbytes):  # torch swaps only with an empty storage, or one of the same size.
                 storage._swap_data_ptr_(reserve(size))  # type: ignore[attr-defined]
             note.make_up(note.stand_in or FLOAT_STAND_IN)
-        ledger.enter(storage, note.device, is_computed=False)
+        ledger.enter(storage, note.device)
         return storage
 
     patches.wrap(torch.UntypedStorage, "resize_", resize)
