@@ -103,6 +103,45 @@ def test_a_file_of_the_same_name_in_another_folder_costs_no_proof(tmp_path):
     assert is_proved(tmp_path, {"a/model.py": PLAIN, "a/train.py": TRAIN, "b/model.py": FORCES})
 
 
+@pytest.mark.parametrize(
+    ("change", "is_safe"),
+    [
+        ("sys.path.insert(0, '../upstream')", False),
+        ("sys.path.insert(0, '/content/drive/MyDrive/code')", False),
+        ("sys.path.insert(0, os.environ['CODE'])", False),
+        ("sys.path.insert(0, 'env/site-packages')", False),
+        ("sys.path.insert(0, os.path.join(os.path.dirname(__file__), '..', 'upstream'))", False),
+        ("sys.path.insert(0, str(Path(__file__).resolve().parents[1] / 'upstream'))", False),
+        ("sys.path = ['../upstream'] + sys.path", False),
+        ("sys.path[:0] = ['../upstream']", False),
+        ("code = 'lib'\ncode = '../upstream'\nsys.path.insert(0, code)", False),
+        ("code = 'lib'\ndef add(code):\n    sys.path.insert(0, code)\nadd('../upstream')", False),
+        ("os.chdir('../upstream')\nsys.path.insert(0, '.')", False),
+        ("os.chdir('../tools')\nsys.path.insert(0, 'lib')", False),
+        ("sys.path.insert(0, '/'.join(['..', 'upstream']))", False),
+        ("sys.path.insert(0, 'lib')", True),
+        ("sys.path.insert(0, '../tools')", True),
+        ("sys.path.append(os.getcwd())", True),
+        ("sys.path.append(os.path.dirname(os.path.abspath(__file__)) + '/lib')", True),
+        ("ROOT = Path(__file__).parent\nif str(ROOT) not in sys.path:\n    sys.path.append(str(ROOT))", True),
+    ],
+)
+def test_a_folder_outside_the_project_may_have_a_module_of_the_same_name(tmp_path, change, is_safe):
+    claims.write(tmp_path, {"upstream/model.py": FORCES, "tools/lib/model.py": FORCES})
+    files = {"model.py": PLAIN, "lib/data.py": "", "env/site-packages/model.py": FORCES}
+    files["train.py"] = f"import os, sys\nfrom pathlib import Path\n{change}\n{TRAIN}"
+    assert is_proved(tmp_path / "repo", files) == is_safe
+
+
+@pytest.mark.parametrize(("folder", "is_safe"), [("../upstream", False), ("/content/code", False), ("lib", True)])
+def test_a_notebook_may_move_out_of_the_project(tmp_path, folder, is_safe):
+    claims.write(tmp_path, {"upstream/model.py": FORCES})
+    cells = [f"%cd {folder}", "from model import Net\nfrom engine import score\nprint(score(Net()))"]
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells]})
+    files = {"model.py": PLAIN, "lib/data.py": "", "engine.py": ENGINE, "look.ipynb": notebook}
+    assert is_proved(tmp_path / "repo", files) == is_safe
+
+
 @pytest.mark.parametrize("marker", ["setup.py", ".git"])
 @pytest.mark.parametrize(
     ("name", "statement", "is_safe"),

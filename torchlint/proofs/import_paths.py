@@ -6,14 +6,16 @@ import ast
 import os
 import re
 import sys
+from pathlib import Path
 
 from torchlint.project.index import FileIndex, Import, Index
 from torchlint.project.nodes import spelling
 from torchlint.project.view import Project
 from torchlint.proofs.notebooks import cells_of
+from torchlint.proofs.path_expressions import PathExpressions
 
 _NEVER_SHADOWED = frozenset({"numpy", "torch", *sys.stdlib_module_names})
-_CHANGES_FOLDER = re.compile(r"\s*%?(?:cd|pushd)\b")
+_CHANGES_FOLDER = re.compile(r"\s*%?(?:cd|pushd)\b(.*)")
 
 
 def meanings(project: Project, importer: str, name: str, *, is_path_changed: bool) -> list[str]:
@@ -33,18 +35,65 @@ def is_changed_near(project: Project, importer: str) -> bool:
 
 def changes_path(project: Project, path: str) -> bool:
     """A notebook also imports from its working directory."""
-    magics = (part for cell in cells_of(project, path) for part in cell.left_out)
-    is_moved = path.endswith(".ipynb") and (project.names(path, "chdir") or any(map(_CHANGES_FOLDER.match, magics)))
+    is_moved = path.endswith(".ipynb") and (project.names(path, "chdir") or _moves(project, path))
     return bool(is_moved or project.extract(path, _uses_path))
 
 
+def may_lead_outside(project: Project, changer: str, name: str) -> bool:
+    """Whether `changer`, which changes the path, may make `name` mean a file that is not among the project's."""
+    if name.partition(".")[0] in _NEVER_SHADOWED:
+        return False
+    root = project.root() or ""
+    starts = [folder for folder in map(str, Path(changer).parents) if len(folder) >= len(root)]
+    # A relative folder may be added after a move.
+    starts += [folder for start in starts for folder in _added_folders(project, changer, start) if folder]
+    from_each_start = [_added_folders(project, changer, start) for start in dict.fromkeys(starts)]
+    for readings in zip(*from_each_start, strict=True):
+        folders = [folder for folder in readings if folder and project.module_at(folder)]
+        found = {project.module_at(os.path.join(folder, *name.split("."))) or "" for folder in folders}
+        if not folders or {path for path in found if path.endswith(".py")}.difference(project.modules_anywhere(name)):
+            return True
+    return not starts
+
+
+def _added_folders(project: Project, path: str, start: str) -> list[str | None]:
+    """If the program is started in `start`. None for each that the source does not show."""
+    moves = [os.path.normpath(os.path.join(start, target)) for target in _moves(project, path)]
+    return [*moves, *(project.extract(path, _folders_in_code, path, start) or ())]
+
+
+def _moves(project: Project, path: str) -> list[str]:
+    """The arguments of a notebook's `%cd`."""
+    magics = (part for cell in cells_of(project, path) for part in cell.left_out)
+    return [found[1].strip(" '\"") or "~" for found in map(_CHANGES_FOLDER.match, magics) if found]
+
+
+def _folders_in_code(file: FileIndex, path: str, start: str) -> list[str | None]:
+    uses, parts = set(_path_attributes(file)), file.parts()
+    uses.difference_update(each for part in parts for test in part.nodes(ast.Compare) for each in test.comparators)
+    calls = [call for part in parts for call in part.calls_of("chdir")]
+    for call in (call for part in parts for call in part.calls_of("append", "insert")):
+        if (owner := getattr(call.func, "value", None)) in uses:
+            uses.discard(owner)
+            calls.append(call)
+    expressions = PathExpressions(file, path, start)
+    folders = [expressions.absolute(call.args[-1]) if call.args else None for call in calls]
+    return [*folders, None] if uses or _uses_path_indirectly(file) else folders
+
+
 def _uses_path(file: FileIndex) -> bool:
-    if any(each == Import("sys", "path") for _, each in file.imports) or file.calls("addsitedir"):
-        return True
-    aliases = {name for name, each in file.imports if each == Import("sys")}
-    attributes = (node for part in file.parts("sys", *aliases) for node in part.nodes(ast.Attribute))
-    owners = (node.value for node in attributes if node.attr == "path")
-    return any(spelling(owner).rpartition(".")[2] in ("sys", *aliases) for owner in owners)
+    return _uses_path_indirectly(file) or bool(_path_attributes(file))
+
+
+def _uses_path_indirectly(file: FileIndex) -> bool:
+    return any(each == Import("sys", "path") for _, each in file.imports) or file.calls("addsitedir")
+
+
+def _path_attributes(file: FileIndex) -> list[ast.expr]:
+    """Each `sys.path`."""
+    aliases = {"sys", *(name for name, each in file.imports if each == Import("sys"))}
+    attributes = (node for part in file.parts(*sorted(aliases)) for node in part.nodes(ast.Attribute))
+    return [node for node in attributes if node.attr == "path" and spelling(node.value).rpartition(".")[2] in aliases]
 
 
 def listed_in_all(index: FileIndex) -> set[str] | None:
