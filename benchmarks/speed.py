@@ -41,6 +41,19 @@ SCRIPTS = {
     "a training script": ("repositories", "pytorch+examples/imagenet/main.py"),
     "a script that reaches a deep model": ("projects", "OPTML-Group+Unlearn-Saliency/DDPM/runners/diffusion.py"),
 }
+LEAKING_SCRIPT = """import torch
+
+model = torch.nn.Linear(8, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+total = 0
+for step in range(1000 + {}):
+    loss = model(torch.randn(4, 8)).pow(2).mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    total += loss
+print(float(total))
+"""
 ROUNDS = 3
 Row = tuple[str, str, str, bool]
 
@@ -178,6 +191,25 @@ class Cases:
             sizes = f"{once.megabytes:.0f} MB, then {rounds[0][2].megabytes:.0f} MB"
             yield case, "at most 12 times", f"{spread(ratios, 1)}; {sizes}", statistics.median(ratios) <= 12
 
+    def fixing(self) -> Iterator[Row]:
+        ratios = []
+        for _ in range(ROUNDS):
+            folders = {self.faulty_project(count): turn for count, turn in ((1, 0.02), (300, 0.1), (3000, 1))}
+            start, one, tenfold = in_turns(*(([*COLD, "--fix"], folder, turn) for folder, turn in folders.items()))
+            if any(".detach()" not in path.read_text() for folder in folders for path in folder.glob("*/*.py")):
+                sys.exit("--fix left a file as it was")
+            ratios.append((tenfold.cpu - start.cpu) / (one.cpu - start.cpu))
+        yield "--fix on ten times the files", "at most 12 times", spread(ratios, 1), statistics.median(ratios) <= 12
+
+    def faulty_project(self, count: int) -> Path:
+        """Each of its scripts has one safe fix."""
+        root = self.write("pyproject.toml", "[tool.torchlint]\n").parent
+        for number in range(count):
+            script = root / f"study_{number // 50}" / f"run_{number}.py"
+            script.parent.mkdir(exist_ok=True)
+            script.write_text(LEAKING_SCRIPT.format(number))
+        return root
+
     def copies(self, package: str, count: int) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         for number in range(count):
@@ -186,7 +218,7 @@ class Cases:
 
 
 def main() -> None:
-    names = ["peers", "processes", "cache", "one_script", "editor", "memory", "scaling"]
+    names = ["peers", "processes", "cache", "one_script", "editor", "memory", "scaling", "fixing"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--preflight", default=shutil.which("torch-preflight"))

@@ -3,7 +3,8 @@
 import pytest
 from marked import assert_marked
 
-from torchlint.project.word_filter import may_call, may_follow, may_import, may_take_as_value
+from torchlint.project.roots import list_files
+from torchlint.project.word_filter import WordFilter, may_call, may_follow, may_import, may_take_as_value
 
 SCORER = """
 import torch
@@ -25,6 +26,18 @@ def test_the_filter_never_rules_out_a_real_attribute(gap):
     assert may_call(f"(a.run{gap}())", "run")
     assert may_import(f"from a import ({gap}b as c,{gap}run{gap})", "run")
     assert all(may_take_as_value(f"(a.run{gap}{after})", "run") for after in ("", ", b", " if b else c", " or b"))
+
+
+def test_the_filter_finds_who_names_each_of_many_files_and_follows_a_change(tmp_path):
+    paths = [tmp_path / f"run_{number}.py" for number in range(300)]
+    for number, path in enumerate(paths):
+        path.write_text(f"import run_{(number + 1) % 300}\n")
+    words = WordFilter(list_files(str(tmp_path)), {})
+    assert [words.holding(path.stem) for path in paths] == [[str(paths[number - 1])] for number in range(300)]
+    paths[0].write_text("import run_299\n")
+    assert words.update(str(paths[0]))
+    assert words.holding("run_1") == []
+    assert words.holding("run_299") == [str(paths[0]), str(paths[298])]
 
 
 def test_the_filter_rules_out_other_uses():

@@ -11,11 +11,12 @@ from torchlint.project.workspace import index_of
 # Some 1.7 million characters of library code.
 _MAX_MARKS = 75_000
 _CHARACTERS_PER_MARK = 100
+_MIN_MARKS = 100  # What any file takes, with its index and its walks.
 
 
 def _marks(text: str) -> int:
     """A tree's size follows its punctuation, and not its length: docstrings take little room, and tables much."""
-    return sum(map(text.count, "([,=")) + len(text) // _CHARACTERS_PER_MARK + 1
+    return max(sum(map(text.count, "([,=")) + len(text) // _CHARACTERS_PER_MARK, _MIN_MARKS)
 
 
 class RecentFiles:

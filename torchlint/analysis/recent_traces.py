@@ -27,6 +27,7 @@ class RecentTraces:
 
     def __init__(self) -> None:
         self._kept: OrderedDict[Hashable, _Kept] = OrderedDict()
+        self._keys_by_file: dict[File, dict[Hashable, None]] = {}
         self._replaced: list[Trace] = []
         self._values = 0
         RECENT.on_release = self._release_with
@@ -53,6 +54,8 @@ class RecentTraces:
         dependencies = Dependencies(dict(resolver.project.dependencies.answers))
         self._kept[key] = _Kept(trace, dict.fromkeys(resolver.opened), dependencies)
         self._values += len(trace.values)
+        for file in self._kept[key].files:
+            self._keys_by_file.setdefault(file, {})[key] = None
 
     def trim(self) -> None:
         """Free what is not kept. Call it between files, when no analysis holds a trace."""
@@ -63,13 +66,17 @@ class RecentTraces:
 
     def _release_with(self, file: File) -> None:
         """The present lint has asked for every file of the traces that it uses, so these are not among them."""
-        for key in [key for key, kept in self._kept.items() if file in kept.files]:
+        for key in list(self._keys_by_file.get(file, ())):
             self._drop(key).release()
 
     def _drop(self, key: Hashable) -> Trace:
-        trace = self._kept.pop(key).trace
-        self._values -= len(trace.values)
-        return trace
+        kept = self._kept.pop(key)
+        self._values -= len(kept.trace.values)
+        for file in kept.files:
+            del self._keys_by_file[file][key]
+            if not self._keys_by_file[file]:
+                del self._keys_by_file[file]
+        return kept.trace
 
 
 TRACES = RecentTraces()

@@ -14,6 +14,7 @@ from torchlint.source.files import display_name
 
 # Enough to walk the deepest tree within the limits, and little enough for the C stack.
 _RECURSION_LIMIT = 8000
+_OBJECTS_PER_COLLECTION = 2_000_000
 
 
 class InternalError(FileError):
@@ -34,6 +35,20 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_collecting:
             gc.enable()
+
+
+@contextmanager
+def gc_paused_for_batch() -> Iterator[None]:
+    """Call `collect_if_piled_up` after each file."""
+    with gc_paused():
+        yield
+        gc.freeze()  # Or the first collection after this pause would scan every tree that is still parsed.
+
+
+def collect_if_piled_up() -> None:
+    """The analysis frees its own cycles, so the collector is needed only if something has piled up after all."""
+    if gc.get_count()[0] > _OBJECTS_PER_COLLECTION:
+        gc.collect()
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from torchlint.lint.containment import contained
+from torchlint.lint.containment import collect_if_piled_up, contained, gc_paused_for_batch
 from torchlint.lint.diagnostics import FileResult
 from torchlint.lint.fix_passes import MAX_PASSES, Fixed
 from torchlint.lint.many_files import Batch
@@ -42,10 +42,12 @@ def rewrite_files(
     changes: list[FixedFile] = []
     for _ in range(MAX_PASSES):
         changes_before = len(changes)
-        for path in [result.path for result in results.values() if not result.error and is_due(result)]:
-            results[path], change = _rewrite_file(batch, results[path], rewrite, write)
-            if change:
-                changes.append(change)
+        with gc_paused_for_batch():
+            for path in [result.path for result in results.values() if not result.error and is_due(result)]:
+                results[path], change = _rewrite_file(batch, results[path], rewrite, write)
+                if change:
+                    changes.append(change)
+                collect_if_piled_up()
         if not write or len(changes) == changes_before:
             break
         stale = [

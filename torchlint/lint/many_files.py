@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from torchlint.lint.cache import Cache, cache_folder
-from torchlint.lint.containment import InternalError, contained, gc_paused
+from torchlint.lint.containment import InternalError, collect_if_piled_up, contained, gc_paused_for_batch
 from torchlint.lint.diagnostics import FileResult
 from torchlint.lint.one_document import lint
 from torchlint.project.config import Configs, Settings
@@ -24,7 +23,6 @@ from torchlint.source.loading import load
 # Below this much source for each, starting processes costs more than it saves.
 _BYTES_PER_PROCESS = 100_000
 _MAX_DEFAULT_PROCESSES = 16
-_OBJECTS_PER_COLLECTION = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -46,9 +44,7 @@ class _FileLinter:
         except FileError as error:
             return FileResult(task.path, error=str(error))
         finally:
-            # The analysis frees its own cycles, so the collector is needed only if something has piled up after all.
-            if gc.get_count()[0] > _OBJECTS_PER_COLLECTION:
-                gc.collect()
+            collect_if_piled_up()
         if task.cache and not linted.is_skipped:
             task.cache.put(task.path, data, task.settings, linted)
         return linted.of(task.path)
@@ -71,12 +67,11 @@ class Batch:
         # All are read first, since checking one takes the words of the others.
         cached = [result for task in tasks if (result := self._from_cache(task))]
         results = {result.path: result for result in cached if self._still_holds(result)}
-        with gc_paused():
+        with gc_paused_for_batch():
             for result in self._run([task for task in tasks if task.path not in results]):
                 results[result.path] = result
                 if self.on_progress:
                     self.on_progress(len(results), len(tasks))
-            gc.freeze()  # Or the first collection after this pause would scan every tree that is still parsed.
         return [results[task.path] for task in tasks]
 
     def _cache(self, path: Path) -> Cache | None:

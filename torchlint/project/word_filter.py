@@ -9,6 +9,7 @@ import re
 import stat
 from functools import lru_cache
 
+from torchlint.project.lazy import cached_property
 from torchlint.project.roots import MAX_FILES, Listing
 
 MAX_SCANNED_BYTES = 50_000_000
@@ -18,6 +19,7 @@ _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[a-z])(\w+)")
 _IMPORTED = re.compile(r"import(?=([ \t\f\\\n]*\((?:[\w\s,\\]+|#.*)*|(?:[\w \t\f,]+|\\\n)*))")
 _AFTER_VALUE = r"(?:and|as|async|else|for|from|if|in|is|not|or)\b"
 _LOOK_BACK = 200
+_STEMS_BEFORE_ALL = 200
 # The words of a file that could not be read.
 _ANY = b"*"
 
@@ -90,6 +92,7 @@ class WordFilter:
         self.listing = listing
         self._words = {path: known.get(path) or _words_on_disk(path) for path in listing.files}
         self._holding: dict[bytes, set[str]] = {}
+        self._stems_asked = 0
 
     def __contains__(self, path: str) -> bool:
         return path in self._words
@@ -100,10 +103,26 @@ class WordFilter:
         return sorted(set.intersection(*parts) if parts else self._words)
 
     def _with(self, word: bytes) -> set[str]:
+        if word not in self._holding and word in self._stems:
+            self._stems_asked += 1
+            if self._stems_asked > _STEMS_BEFORE_ALL:
+                self._search_all_stems()
         if word not in self._holding:
             needle = b" %b " % word
             self._holding[word] = {path for path, words in self._words.items() if needle in words or words == _ANY}
         return self._holding[word]
+
+    @cached_property
+    def _stems(self) -> set[bytes]:
+        return {os.fsencode(os.path.basename(path).partition(".")[0]) for path in self._words}
+
+    def _search_all_stems(self) -> None:
+        """Each file with a fix asks who names it, so a search for each would grow with the square of the project."""
+        found: dict[bytes, set[str]] = {stem: set() for stem in self._stems}
+        for path, words in self._words.items():
+            for stem in self._stems if words == _ANY else self._stems.intersection(words.split()):
+                found[stem].add(path)
+        self._holding |= found
 
     def update(self, path: str) -> bool:
         """Read one file again, and say whether that changes an answer that was given."""
