@@ -3,8 +3,11 @@
 import pytest
 from marked import assert_marked
 
+from torchlint.lint import engine
 from torchlint.project.roots import list_files
-from torchlint.project.word_filter import WordFilter, may_call, may_follow, may_import, may_take_as_value
+from torchlint.project.text_filters import may_call, may_follow, may_import, may_take_as_value
+from torchlint.project.word_filter import WordFilter
+from torchlint.project.workspace import Workspace
 
 SCORER = """
 import torch
@@ -38,6 +41,18 @@ def test_the_filter_finds_who_names_each_of_many_files_and_follows_a_change(tmp_
     assert words.update(str(paths[0]))
     assert words.holding("run_1") == []
     assert words.holding("run_299") == [str(paths[0]), str(paths[298])]
+
+
+def test_a_result_rests_on_no_script_that_only_names_its_functions_alike(tmp_path):
+    paths = [tmp_path / f"run_{number}.py" for number in range(3)]
+    for path in paths:
+        path.write_text(SCORER)
+    checked = engine.check(SCORER, paths[0], Workspace())
+    paths[1].write_text(SCORER + "score(net, batches)\n")
+    assert [finding.code for finding in checked.findings] == ["TL401"]
+    assert Workspace().still_holds(checked.project.dependencies)
+    paths[1].write_text("from run_0 import score\nscore(net, batches)\n")
+    assert not Workspace().still_holds(checked.project.dependencies)
 
 
 def test_the_filter_rules_out_other_uses():

@@ -98,6 +98,30 @@ def test_an_answer_is_forgotten_when_a_comment_becomes_code(project, tmp_path):
         assert Project(files, view.path).files_naming("target") != before
 
 
+@pytest.mark.parametrize(
+    ("use", "using", "other"),
+    [
+        ("attribute", "a.target()", "a = target()"),
+        ("value", "f(target)", "target()"),
+        ("imported", "import a.target.b", "a.target.b"),
+        ("imported", "from a.\\\n  target import b", "a.target.b"),
+        ("imported", "from a import (\n  target,\n)", "import targets\ntarget"),
+        ("borrowed", "from a import *\ntarget()", "from a import *\ndef target(): pass"),
+        ("borrowed", "from a import *\ndef target(): b.target()", "import a\ntarget()"),
+    ],
+)
+def test_a_shared_search_follows_a_file_that_changes(project, tmp_path, use, using, other):
+    path, files = project({"a.py": other, "b.py": other}).path, Workspace()
+    for text, expected in ((other, []), (using, [str(tmp_path / "a.py")]), (other, [])):
+        earlier = Project(files, path)
+        was_the_same = earlier.candidates("target", use) == expected
+        (tmp_path / "a.py").write_text(text)
+        files.forget(tmp_path / "a.py")
+        assert Project(files, path).candidates("target", use) == expected
+        assert files.still_holds(earlier.dependencies) == was_the_same
+        assert Workspace().still_holds(earlier.dependencies) == was_the_same
+
+
 def test_the_index_has_what_each_function_calls_and_assigns():
     file = index_of(
         "class A:\n"

@@ -19,8 +19,8 @@ from torchlint.analysis.summaries import Summaries
 from torchlint.analysis.values import Function, Grad, Instance, Value
 from torchlint.analysis.walk.walker import Walker
 from torchlint.project.index import FileIndex, Import, Index
+from torchlint.project.text_filters import Use
 from torchlint.project.view import Project
-from torchlint.project.word_filter import may_follow, may_import, may_take_as_value
 
 _MAX_MENTIONS = 16
 # How many callers are walked: of the function, of each of those, and of each of theirs.
@@ -260,7 +260,7 @@ class CallGraph:
         """The functions and top levels that use `word`, nearest first. Tests are not a program's callers."""
         test = test or _has_name_or_key
         found = list(_using(near.file, word, test))
-        for path in self._other_files(word, near.file) if everywhere else ():
+        for path in self._nearest_first(self._candidates(word, test, imports), near.file) if everywhere else ():
             if len(found) > limit:
                 break
             if self._may_use(path, word, test, imports) and (file := self.resolver.file(path)):
@@ -269,19 +269,23 @@ class CallGraph:
         readable = [procedure for procedure in others[:limit] if procedure.is_readable]
         return Mentions(readable, is_complete=len(readable) == len(others))
 
+    def _candidates(self, word: str, test: Test, imports: Procedure | None) -> list[str]:
+        """The files whose text does not rule them out."""
+        project = self.resolver.project
+        if imports is None:
+            return project.candidates(word, _USES.get(test))
+        homes = (home for home in self._homes(imports.file) if home.isidentifier())
+        users = {path for home in homes for path in project.candidates(home, "imported")}
+        through_module = users.intersection(project.candidates(word, "attribute")) if users else users
+        return [*through_module.union(project.candidates(word, "borrowed"))]
+
     def _may_use(self, path: str, word: str, test: Test, imports: Procedure | None) -> bool:
         """Answered without the file's tree, where the run has asked before."""
         project = self.resolver.project
-        text = project.text(path) or ""
         if imports:
-            homes = self._homes(imports.file)
-            is_possible = may_import(text, word) or may_follow(text, "*", "import")
-            is_possible = is_possible or (any(home in text for home in homes) and may_follow(text, word, "."))
-            is_used = is_possible and project.extract(path, _imports, word, *homes)
+            is_used = project.extract(path, _imports, word, *self._homes(imports.file))
         else:
-            is_possible = test is not _has_attribute or may_follow(text, word, ".")
-            is_possible = is_possible and (test is not traits.takes_as_value or may_take_as_value(text, word))
-            is_used = is_possible and project.extract(path, _passes, word, test)
+            is_used = project.extract(path, _passes, word, test)
         return bool(is_used) and not project.extract(path, libraries.is_test, path)
 
     def _homes(self, file: File) -> list[str]:
@@ -299,8 +303,8 @@ class CallGraph:
             is_ours = not file.namespace.binding(alias) or self.resolver.name(file, alias) is function
             yield from _using(file, alias, _has_name_or_key if is_ours else _has_attribute)
 
-    def _other_files(self, word: str, near: File) -> list[str]:
-        paths = [*self.resolver.project.candidates(word), *([self.file.path] if self.file.path else [])]
+    def _nearest_first(self, candidates: list[str], near: File) -> list[str]:
+        paths = [*candidates, *([self.file.path] if self.file.path else [])]
         here = near.path or ""
         others = (path for path in paths if path != here)
         return sorted(
@@ -336,6 +340,9 @@ def _after_return(factory: Context, procedure: Procedure) -> list[Context]:
 
 def _has_attribute(code: Index, name: str) -> bool:
     return name in code.attributes
+
+
+_USES: dict[Test, Use] = {_has_attribute: "attribute", traits.takes_as_value: "value"}
 
 
 def _refers_to(code: Index, name: str) -> bool:

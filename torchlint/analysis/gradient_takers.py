@@ -11,7 +11,7 @@ from torchlint.analysis.definitions import ClassDefinition
 from torchlint.analysis.resolver import Resolver, TextFilter
 from torchlint.project.index import FileIndex, FunctionIndex
 from torchlint.project.lazy import cached_property
-from torchlint.project.word_filter import may_call, may_follow
+from torchlint.project.text_filters import may_call, may_follow
 from torchlint.tables import names
 
 _MAX_HELPERS = 3

@@ -17,8 +17,8 @@ from torchlint.analysis.definitions import ClassDefinition, File, Procedure, Var
 from torchlint.analysis.recent_files import RECENT
 from torchlint.project.index import FileIndex, Import
 from torchlint.project.lazy import cached_property
+from torchlint.project.text_filters import may_follow
 from torchlint.project.view import Project
-from torchlint.project.word_filter import may_follow
 from torchlint.tables import frameworks, torch_api
 
 

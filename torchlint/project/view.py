@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from torchlint.project.index import FileIndex, memoised, words_in
 from torchlint.project.lazy import cached_property
+from torchlint.project.text_filters import Use
 from torchlint.project.word_filter import read_bytes
 from torchlint.project.workspace import Dependencies, Workspace, index_of
 
@@ -100,10 +101,10 @@ class Project:
     def root(self) -> str | None:
         return self._ask(f"root {os.path.dirname(self.path)}") if self.path else None
 
-    def candidates(self, word: str) -> list[str]:
-        """The other files that may name `word`, for a caller that looks at their indexes one by one."""
+    def candidates(self, word: str, use: Use | None = None) -> list[str]:
+        """The other files that may name `word`, or `use` it so, for a caller that looks at their indexes one by one."""
         root = self.root()
-        found = self._ask(f"holding {word} {root}") if root else ""
+        found = self._ask(f"{use or 'holding'} {word} {root}") if root else ""
         return [path for path in found.split("\0") if path and path != self.path]
 
     def files_naming(self, word: str) -> Search:

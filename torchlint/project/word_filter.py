@@ -16,9 +16,6 @@ MAX_SCANNED_BYTES = 50_000_000
 _ASCII_WORD = re.compile(rb"\w+")
 _WORDS_ONLY = bytes(byte if _ASCII_WORD.match(bytes([byte])) else 32 for byte in range(256))
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[a-z])(\w+)")
-_IMPORTED = re.compile(r"import(?=([ \t\f\\\n]*\((?:[\w\s,\\]+|#.*)*|(?:[\w \t\f,]+|\\\n)*))")
-_AFTER_VALUE = r"(?:and|as|async|else|for|from|if|in|is|not|or)\b"
-_LOOK_BACK = 200
 _STEMS_BEFORE_ALL = 200
 # The words of a file that could not be read.
 _ANY = b"*"
@@ -57,34 +54,6 @@ def _words_on_disk(path: str) -> bytes:
     return _words_as_of(path, (status.st_mtime_ns, status.st_ctime_ns, status.st_size))
 
 
-def may_follow(text: str, word: str, before: str | tuple[str, ...]) -> bool:
-    """False only if `word` never comes right after `before`, whatever space or comment is between them."""
-    for found in re.finditer(rf"{re.escape(word)}(?!\w)", text):
-        lead = text[max(found.start() - _LOOK_BACK, 0) : found.start()]
-        bare = lead.rstrip(" \t\f\n\\")
-        is_after_comment = "\n" in lead[len(bare) :] and ("\n" not in bare or "#" in bare.rpartition("\n")[2])
-        if not bare or bare.endswith(before) or is_after_comment:
-            return True
-    return False
-
-
-def may_call(text: str, word: str) -> bool:
-    """False only if nothing by this name is called."""
-    literal = re.escape(word)
-    return re.search(rf"{literal}(?<!\w{literal})[\s\\)]*[(#]", text) is not None
-
-
-def may_take_as_value(text: str, word: str) -> bool:
-    """False only if `word` is always called, or is followed by another word as in prose."""
-    literal = re.escape(word)
-    return re.search(rf"{literal}(?<!\w{literal})(?![\w(]| (?!{_AFTER_VALUE})\w)", text) is not None
-
-
-def may_import(text: str, word: str) -> bool:
-    """False only if `word` is in no list of imported names."""
-    return any(word in listed and word in re.findall(r"\w+", listed) for listed in _IMPORTED.findall(text))
-
-
 class WordFilter:
     """The words of one project's files."""
 
@@ -99,8 +68,14 @@ class WordFilter:
 
     def holding(self, word: str) -> list[str]:
         """The files that may hold `word`."""
-        parts = [self._with(part) for part in _ASCII_WORD.findall(word.encode(errors="replace"))]
+        parts = self._with_each_part(word)
         return sorted(set.intersection(*parts) if parts else self._words)
+
+    def may_hold(self, path: str, word: str) -> bool:
+        return path in self._words and all(path in paths for paths in self._with_each_part(word))
+
+    def _with_each_part(self, word: str) -> list[set[str]]:
+        return [self._with(part) for part in _ASCII_WORD.findall(word.encode(errors="replace"))]
 
     def _with(self, word: bytes) -> set[str]:
         if word not in self._holding and word in self._stems:

@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 from torchlint.project.index import FileIndex
 from torchlint.project.recent import Recent
 from torchlint.project.roots import files_above, list_files, marked_above, root_of
+from torchlint.project.text_filters import FILTERS
 from torchlint.project.word_filter import WordFilter, read_bytes
 from torchlint.source.encoding import decode
 from torchlint.source.errors import ParseError
@@ -28,6 +29,7 @@ MAX_NEIGHBOUR_CHARACTERS = 1_000_000
 _MAX_INDEXED_CHARACTERS = 400_000
 _MAX_TEXT_CHARACTERS = 5_000_000
 _MAX_EXTRACTS = 100_000
+_MAX_SEARCHES = 1024
 T = TypeVar("T")
 _INDEXES: Recent[str, FileIndex | None] = Recent(_MAX_INDEXED_CHARACTERS)
 _IN_USE: WeakValueDictionary[str, FileIndex] = WeakValueDictionary()
@@ -81,6 +83,10 @@ def _module_file(stem: str) -> str:
     return stem if os.path.isdir(stem) else ""
 
 
+def _passes(text: str, use: str, word: str) -> bool:
+    return word in text and FILTERS[use](text, word)
+
+
 class Workspace:
     """Remembers what it reads. Use one for a run over many files, and `refresh` it when files may have changed."""
 
@@ -95,7 +101,8 @@ class Workspace:
         self._filters: dict[str, WordFilter] = {}
         self._texts: Recent[str, str | None] = Recent(_MAX_TEXT_CHARACTERS)
         self._answers: dict[str, tuple[str, str]] = {}
-        self._search = lru_cache(maxsize=1024)(self._holding)
+        self._search = lru_cache(maxsize=_MAX_SEARCHES)(self._holding)
+        self._filtered: dict[tuple[str, str, str], set[str]] = {}
 
     def forget(self, path: Path) -> None:
         """One file's content has changed."""
@@ -107,6 +114,11 @@ class Workspace:
         for words in self._filters.values():
             if name in words and words.update(name):
                 self._search.cache_clear()
+        text = self.text(name) or ""
+        for (use, word, root), paths in self._filtered.items():
+            paths.discard(name)
+            if _passes(text, use, word) and self.word_filter(root).may_hold(name, word):
+                paths.add(name)
 
     def learn_words(self, path: Path, words: bytes) -> None:
         """Take a file's `words_of` from someone who has them, which spares reading it."""
@@ -132,6 +144,8 @@ class Workspace:
             kind, _, subject = question.partition(" ")
             if kind == "holding":
                 return self._search(subject)
+            if kind in FILTERS:
+                return self._using(kind, subject)
             if kind == "text":
                 self._answers[question] = "", _digest(self.text(subject))
             elif kind == "bytes":
@@ -162,6 +176,19 @@ class Workspace:
         words = self.word_filter(root)
         answer = "\0".join(words.holding(word))
         return answer, _digest((answer, words.listing.unlisted))
+
+    def _using(self, use: str, subject: str) -> tuple[str, str]:
+        """Scripts name their functions alike, so that each would otherwise read all the others."""
+        word, _, root = subject.partition(" ")
+        paths = self._filtered.pop((use, word, root), None)
+        if paths is None:
+            holding = self.word_filter(root).holding(word)
+            paths = {path for path in holding if _passes(self.text(path) or "", use, word)}
+        if len(self._filtered) >= _MAX_SEARCHES:
+            del self._filtered[next(iter(self._filtered))]
+        self._filtered[use, word, root] = paths
+        answer = "\0".join(sorted(paths))
+        return answer, _digest(answer)
 
     def extract(self, path: str, query: Callable[..., T], *arguments: Hashable) -> T | None:
         """The answer outlasts the file's tree, so it should be small."""

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 
 from torchlint.project.index import FileIndex, Index
+from torchlint.project.text_filters import has_import_line
 from torchlint.project.view import Project
 from torchlint.proofs import import_paths
 from torchlint.proofs.notebooks import cells_of
@@ -82,7 +83,7 @@ def _suspects(project: Project, found: dict[str, bool]) -> Iterator[tuple[str, s
             continue
         package = [each for each in [_package_of(path)] if project.is_package(os.path.dirname(each))]
         for other in filter(path.__ne__, dict.fromkeys((project.path, *package, *project.candidates(stem)))):
-            if _has_import_of(project.text(other) or "", stem):
+            if has_import_line(project.text(other) or "", stem):
                 yield other, path
             else:
                 unlikely.append((other, path))
@@ -98,10 +99,6 @@ def _stem(path: str) -> str:
 def _package_of(path: str) -> str:
     module = os.path.dirname(path) if os.path.basename(path) == "__init__.py" else path
     return os.path.join(os.path.dirname(module), "__init__.py")
-
-
-def _has_import_of(text: str, stem: str) -> bool:
-    return any(stem in re.findall(r"\w+", line) for line in text.split("\n") if stem in line and "import " in line)
 
 
 def _unread(path: str) -> Unproved:

@@ -22,7 +22,7 @@ from torchlint.fixes.shared.composer import Composer
 from torchlint.fixes.shared.declined import Declined, given, require
 from torchlint.project.index import FileIndex, FunctionIndex, Index
 from torchlint.project.nodes import spelling
-from torchlint.project.word_filter import may_follow
+from torchlint.project.text_filters import may_follow
 from torchlint.tables import frameworks
 
 _DISTRIBUTED = (
