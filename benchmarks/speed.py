@@ -43,16 +43,18 @@ SCRIPTS = {
 }
 LEAKING_SCRIPT = """import torch
 
-model = torch.nn.Linear(8, 1)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-total = 0
-for step in range(1000 + {}):
-    loss = model(torch.randn(4, 8)).pow(2).mean()
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-    total += loss
-print(float(total))
+def train(model):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    total = 0
+    for step in range(1000 + {}):
+        loss = model(torch.randn(4, 8)).pow(2).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        total += loss
+    print(float(total))
+
+train(torch.nn.Linear(8, 1))
 """
 ROUNDS = 3
 Row = tuple[str, str, str, bool]
@@ -202,7 +204,7 @@ class Cases:
         yield "--fix on ten times the files", "at most 12 times", spread(ratios, 1), statistics.median(ratios) <= 12
 
     def faulty_project(self, count: int) -> Path:
-        """Each of its scripts has one safe fix."""
+        """Each of its scripts has one safe fix, in a function of the same name."""
         root = self.write("pyproject.toml", "[tool.torchlint]\n").parent
         for number in range(count):
             script = root / f"study_{number // 50}" / f"run_{number}.py"
