@@ -194,14 +194,18 @@ class Cases:
             yield case, "at most 12 times", f"{spread(ratios, 1)}; {sizes}", statistics.median(ratios) <= 12
 
     def fixing(self) -> Iterator[Row]:
-        ratios = []
-        for _ in range(ROUNDS):
-            folders = {self.faulty_project(count): turn for count, turn in ((1, 0.02), (300, 0.1), (3000, 1))}
-            start, one, tenfold = in_turns(*(([*COLD, "--fix"], folder, turn) for folder, turn in folders.items()))
-            if any(".detach()" not in path.read_text() for folder in folders for path in folder.glob("*/*.py")):
-                sys.exit("--fix left a file as it was")
-            ratios.append((tenfold.cpu - start.cpu) / (one.cpu - start.cpu))
-        yield "--fix on ten times the files", "at most 12 times", spread(ratios, 1), statistics.median(ratios) <= 12
+        """300 files stay parsed between linting and fixing, and 1,000 do not. So the second pair shows the growth."""
+        for count, rounds in ((300, ROUNDS), (1000, 1)):
+            ratios = [self.fixing_ratio(count) for _ in range(rounds)]
+            case = f"--fix on {10 * count:,} files against {count:,}"
+            yield case, "at most 12 times", spread(ratios, 1), statistics.median(ratios) <= 12
+
+    def fixing_ratio(self, count: int) -> float:
+        turns = {self.faulty_project(files): turn for files, turn in ((1, 0.02), (count, 0.1), (10 * count, 1))}
+        start, one, tenfold = in_turns(*(([*COLD, "--fix"], folder, turn) for folder, turn in turns.items()))
+        if any(".detach()" not in path.read_text() for folder in turns for path in folder.glob("*/*.py")):
+            sys.exit("--fix left a file as it was")
+        return (tenfold.cpu - start.cpu) / (one.cpu - start.cpu)
 
     def faulty_project(self, count: int) -> Path:
         """Each of its scripts has one safe fix, in a function of the same name."""

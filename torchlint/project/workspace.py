@@ -115,7 +115,8 @@ class Workspace:
             if name in words and words.update(name):
                 self._search.cache_clear()
         text = self.text(name) or ""
-        for (use, word, root), paths in self._filtered.items():
+        for use, word, root in [key for key, paths in self._filtered.items() if name in paths or key[1] in text]:
+            paths = self._filtered[use, word, root]
             paths.discard(name)
             if _passes(text, use, word) and self.word_filter(root).may_hold(name, word):
                 paths.add(name)
