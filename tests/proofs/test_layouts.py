@@ -32,6 +32,10 @@ def entry(model):
     return f"from registry import MODELS\n{model}MODELS['other'] = Net\n"
 
 
+def notebook(cells):
+    return json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells]})
+
+
 def is_proved(folder, files):
     claims.write(folder, files)
     name, text = next((name, text) for name, text in files.items() if "# grad off" in text)
@@ -137,8 +141,7 @@ def test_a_folder_outside_the_project_may_have_a_module_of_the_same_name(tmp_pat
 def test_a_notebook_may_move_out_of_the_project(tmp_path, folder, is_safe):
     claims.write(tmp_path, {"upstream/model.py": FORCES})
     cells = [f"%cd {folder}", "from model import Net\nfrom engine import score\nprint(score(Net()))"]
-    notebook = json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells]})
-    files = {"model.py": PLAIN, "lib/data.py": "", "engine.py": ENGINE, "look.ipynb": notebook}
+    files = {"model.py": PLAIN, "lib/data.py": "", "engine.py": ENGINE, "look.ipynb": notebook(cells)}
     assert is_proved(tmp_path / "repo", files) == is_safe
 
 
@@ -202,7 +205,6 @@ def test_a_script_that_is_loaded_by_its_name_may_be_given_any_model(tmp_path, lo
 )
 def test_a_magic_may_change_what_a_notebook_imports(tmp_path, source, model, is_safe):
     cells = [*source.split("\n#\n"), "from engine import score\nprint(score(Net()))"]
-    notebook = json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells]})
     files = {"model.py": PLAIN, "vendor/model.py": model, "registry.py": REGISTRY.replace("plain", "other")}
-    files |= {"vendor/extra.py": entry(model), "engine.py": ENGINE, "look.ipynb": notebook}
+    files |= {"vendor/extra.py": entry(model), "engine.py": ENGINE, "look.ipynb": notebook(cells)}
     assert is_proved(tmp_path, files) == is_safe

@@ -18,7 +18,7 @@ _MAX_VALUES = 60_000
 @dataclass(frozen=True)
 class _Kept:
     trace: Trace
-    files: dict[File, None]
+    files: list[File]
     dependencies: Dependencies
 
 
@@ -52,7 +52,7 @@ class RecentTraces:
         if key in self._kept:
             self._replaced.append(self._drop(key))
         dependencies = Dependencies(dict(resolver.project.dependencies.answers))
-        self._kept[key] = _Kept(trace, dict.fromkeys(resolver.opened), dependencies)
+        self._kept[key] = _Kept(trace, resolver.opened, dependencies)
         self._values += len(trace.values)
         for file in self._kept[key].files:
             self._keys_by_file.setdefault(file, {})[key] = None

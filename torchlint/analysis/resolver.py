@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import os
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -34,7 +33,6 @@ Target = Procedure | ClassDefinition | Variable | Package | str
 # It may only rule out a file whose index would fail the test too, which spares parsing it.
 TextFilter = Callable[[str], bool]
 T = TypeVar("T")
-_NEVER_FOLLOWED = frozenset({"torch", "numpy", *sys.stdlib_module_names})
 _LIBRARIES = frameworks.TORCH_FAMILY | frameworks.NUMERIC_PACKAGES | frameworks.RIVALS
 _MAX_FILES_READ = 40
 _NEUTRAL_BASES = ("builtins.", "abc.", "typing.", "typing_extensions.")
@@ -136,7 +134,7 @@ class Resolver:
 
     def imported(self, file: File, imported: Import) -> Target | None:
         path = None
-        if file.path and (imported.level or imported.module.partition(".")[0] not in _NEVER_FOLLOWED):
+        if file.path and (imported.level or imported.module.partition(".")[0] not in frameworks.NEVER_SHADOWED):
             path = self.project.find_module(file.path, imported.module, imported.level) or self._renamed(imported)
         module: Target = Package(path) if path else "." * imported.level + imported.module
         if imported.attribute is None:

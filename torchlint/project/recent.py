@@ -24,6 +24,10 @@ class Recent(Generic[K, V]):
         self._entries.move_to_end(key)
         return self._entries[key][0]
 
+    def items(self) -> list[tuple[K, V]]:
+        """Looking at them is no use of them."""
+        return [(key, value) for key, (value, _) in self._entries.items()]
+
     def put(self, key: K, value: V, size: int) -> None:
         self.discard(key)
         while self._entries and self._size + size > self._limit:

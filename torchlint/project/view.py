@@ -104,7 +104,8 @@ class Project:
     def candidates(self, word: str, use: Use | None = None) -> list[str]:
         """The other files that may name `word`, or `use` it so, for a caller that looks at their indexes one by one."""
         root = self.root()
-        found = self._ask(f"{use or 'holding'} {word} {root}") if root else ""
+        kind = f"using {use}" if use else "holding"
+        found = self._ask(f"{kind} {word} {root}") if root else ""
         return [path for path in found.split("\0") if path and path != self.path]
 
     def files_naming(self, word: str) -> Search:

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -102,7 +102,8 @@ class Workspace:
         self._texts: Recent[str, str | None] = Recent(_MAX_TEXT_CHARACTERS)
         self._answers: dict[str, tuple[str, str]] = {}
         self._search = lru_cache(maxsize=_MAX_SEARCHES)(self._holding)
-        self._filtered: dict[tuple[str, str, str], set[str]] = {}
+        self._filtered: Recent[tuple[str, str, str], set[str]] = Recent(_MAX_SEARCHES)
+        self._files_above = cache(files_above)
 
     def forget(self, path: Path) -> None:
         """One file's content has changed."""
@@ -115,11 +116,11 @@ class Workspace:
             if name in words and words.update(name):
                 self._search.cache_clear()
         text = self.text(name) or ""
-        for use, word, root in [key for key, paths in self._filtered.items() if name in paths or key[1] in text]:
-            paths = self._filtered[use, word, root]
-            paths.discard(name)
-            if _passes(text, use, word) and self.word_filter(root).may_hold(name, word):
-                paths.add(name)
+        for (use, word, root), paths in self._filtered.items():
+            if name in paths or word in text:
+                paths.discard(name)
+                if _passes(text, use, word) and self.word_filter(root).may_hold(name, word):
+                    paths.add(name)
 
     def learn_words(self, path: Path, words: bytes) -> None:
         """Take a file's `words_of` from someone who has them, which spares reading it."""
@@ -145,8 +146,8 @@ class Workspace:
             kind, _, subject = question.partition(" ")
             if kind == "holding":
                 return self._search(subject)
-            if kind in FILTERS:
-                return self._using(kind, subject)
+            if kind == "using":
+                return self._using(*subject.split(" ", 2))
             if kind == "text":
                 self._answers[question] = "", _digest(self.text(subject))
             elif kind == "bytes":
@@ -167,7 +168,7 @@ class Workspace:
             return "\0".join(chain.from_iterable(self.word_filter(subject).listing.links()))
         name, _, root = subject.partition(" ")
         if kind == "above":
-            return "\0".join(WordFilter(files_above(root), {}).holding(name))
+            return "\0".join(WordFilter(self._files_above(root), {}).holding(name))
         stem = os.path.join(os.sep, *name.split("."))
         endings = (stem + ".py", os.path.join(stem, "__init__.py"))
         return "\0".join(path for path in self.word_filter(root).listing.files if path.endswith(endings))
@@ -178,17 +179,13 @@ class Workspace:
         answer = "\0".join(words.holding(word))
         return answer, _digest((answer, words.listing.unlisted))
 
-    def _using(self, use: str, subject: str) -> tuple[str, str]:
+    def _using(self, use: str, word: str, root: str) -> tuple[str, str]:
         """Scripts name their functions alike, so that each would otherwise read all the others."""
-        word, _, root = subject.partition(" ")
-        paths = self._filtered.pop((use, word, root), None)
-        if paths is None:
+        key = use, word, root
+        if key not in self._filtered:
             holding = self.word_filter(root).holding(word)
-            paths = {path for path in holding if _passes(self.text(path) or "", use, word)}
-        if len(self._filtered) >= _MAX_SEARCHES:
-            del self._filtered[next(iter(self._filtered))]
-        self._filtered[use, word, root] = paths
-        answer = "\0".join(sorted(paths))
+            self._filtered.put(key, {path for path in holding if _passes(self.text(path) or "", use, word)}, 1)
+        answer = "\0".join(sorted(self._filtered.get(key)))
         return answer, _digest(answer)
 
     def extract(self, path: str, query: Callable[..., T], *arguments: Hashable) -> T | None:

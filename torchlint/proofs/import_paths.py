@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import os
 import re
-import sys
 from pathlib import Path
 
 from torchlint.project.index import FileIndex, Import, Index
@@ -13,14 +12,14 @@ from torchlint.project.nodes import spelling
 from torchlint.project.view import Project
 from torchlint.proofs.notebooks import cells_of
 from torchlint.proofs.path_expressions import PathExpressions
+from torchlint.tables import frameworks
 
-_NEVER_SHADOWED = frozenset({"numpy", "torch", *sys.stdlib_module_names})
 _CHANGES_FOLDER = re.compile(r"\s*%?(?:cd|pushd)\b(.*)")
 
 
 def meanings(project: Project, importer: str, name: str, *, is_path_changed: bool) -> list[str]:
     """For an absolute import: the files by that name above the importer, or anywhere if `sys.path` is changed."""
-    if not importer or name.partition(".")[0] in _NEVER_SHADOWED:
+    if not importer or name.partition(".")[0] in frameworks.NEVER_SHADOWED:
         return []
     above = [path for path in project.modules_above(importer, name) if path.endswith(".py")]
     anywhere = project.modules_anywhere(name) if is_path_changed else []
@@ -39,24 +38,27 @@ def changes_path(project: Project, path: str) -> bool:
     return bool(is_moved or project.extract(path, _uses_path))
 
 
-def may_lead_outside(project: Project, changer: str, name: str) -> bool:
-    """Whether `changer`, which changes the path, may make `name` mean a file that is not among the project's."""
-    if name.partition(".")[0] in _NEVER_SHADOWED:
-        return False
+def folders_added_by(project: Project, changer: str) -> list[list[str]]:
+    """For each of a file's changes to the path, the folders that it may mean. An unknown one has an empty list."""
     root = project.root() or ""
     starts = [folder for folder in map(str, Path(changer).parents) if len(folder) >= len(root)]
+    if not starts:
+        return [[]]
     # A relative folder may be added after a move.
-    starts += [folder for start in starts for folder in _added_folders(project, changer, start) if folder]
-    from_each_start = [_added_folders(project, changer, start) for start in dict.fromkeys(starts)]
-    for readings in zip(*from_each_start, strict=True):
-        folders = [folder for folder in readings if folder and project.module_at(folder)]
-        found = {project.module_at(os.path.join(folder, *name.split("."))) or "" for folder in folders}
-        if not folders or {path for path in found if path.endswith(".py")}.difference(project.modules_anywhere(name)):
-            return True
-    return not starts
+    starts += [folder for start in starts for folder in _folders_from(project, changer, start) if folder]
+    readings = zip(*(_folders_from(project, changer, start) for start in dict.fromkeys(starts)), strict=True)
+    return [[folder for folder in each if folder and project.module_at(folder)] for each in readings]
 
 
-def _added_folders(project: Project, path: str, start: str) -> list[str | None]:
+def may_lead_outside(project: Project, folders: list[str], name: str) -> bool:
+    """Whether adding one of `folders` may make `name` mean a file that is not among the project's."""
+    if name.partition(".")[0] in frameworks.NEVER_SHADOWED:
+        return False
+    found = {project.module_at(os.path.join(folder, *name.split("."))) or "" for folder in folders}
+    return not folders or any(path.endswith(".py") for path in found.difference(project.modules_anywhere(name)))
+
+
+def _folders_from(project: Project, path: str, start: str) -> list[str | None]:
     """If the program is started in `start`. None for each that the source does not show."""
     moves = [os.path.normpath(os.path.join(start, target)) for target in _moves(project, path)]
     return [*moves, *(project.extract(path, _folders_in_code, path, start) or ())]

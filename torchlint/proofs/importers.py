@@ -23,7 +23,7 @@ def importers(project: Project) -> dict[str, bool]:
     """The linted file and all that import it, at any remove, each with whether another file imports it."""
     found = {project.path: False}
     for other, path in _suspects(project, found):
-        if _imports(project, other, path, _stem(path)) or _lists_for_star(project, other, path):
+        if _imports(project, other, path) or _lists_for_star(project, other, path):
             found[path] = True
             found.setdefault(other, False)
         if _runs_unseen(project, other, path):
@@ -61,7 +61,7 @@ def _outer_importers(project: Project, outer: Project | None, path: str) -> Iter
 
 
 def _reaches(user: Project, path: str) -> bool:
-    return _imports(user, user.path, path, _stem(path)) or _runs_unseen(user, user.path, path)
+    return _imports(user, user.path, path) or _runs_unseen(user, user.path, path)
 
 
 def _is_in(path: str, folder: str) -> bool:
@@ -105,8 +105,9 @@ def _unread(path: str) -> Unproved:
     return Unproved(f"{os.path.basename(path)} may import it, and was not read")
 
 
-def _imports(project: Project, importer: str, path: str, stem: str) -> bool:
+def _imports(project: Project, importer: str, path: str) -> bool:
     """By its name, unless that is shown to mean another file."""
+    stem = _stem(path)
     imported = project.extract(importer, _imported_paths) if stem.isidentifier() else []
     if imported is None:
         raise _unread(importer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -206,6 +207,8 @@ RIVALS = _set("""
     autograd chainer dynet equinox flax haiku jax jittor keras megengine micrograd mindspore mlx mxnet nnabla oneflow
     paddle tensorflow tinygrad
 """)
+# A file of the project is never taken for one of these.
+NEVER_SHADOWED = frozenset({"numpy", "torch", *sys.stdlib_module_names})
 # Libraries that take numbers and arrays, and never keep or backpropagate a graph.
 NUMERIC_PACKAGES = _set("""
     PIL argparse comet_ml csv cv2 datetime flask gc glob imageio json librosa logging loguru math matplotlib mlflow

@@ -28,6 +28,7 @@ def start_module(program: WholeProgram, path: str) -> Scope | None:
         scope = program.modules[path] = program.heap.make(Scope, path, tree, None)
         if tree is not None:
             if import_paths.changes_path(program.project, path):
+                program.added_folders += import_paths.folders_added_by(program.project, path)
                 program.heap.add(program.import_path, Key.ALL, program.heap.make(Constant, path).alone)
             hidden = hidden_code.HiddenCode(program.project, path, tree)
             program.start(scope, scope, hidden.run_module, is_outside=False)
@@ -47,15 +48,15 @@ def _load(visit: Visit, path: str) -> Value:
 
 def module(visit: Visit, name: str, level: int = 0) -> Value:
     found, parts = _likeliest(visit, name, level), name.split(".")
-    project = visit.program.project
-    changers = [str(each.value) for each in visit.load(visit.program.import_path) if isinstance(each, Constant)]
+    project, added = visit.program.project, visit.program.added_folders
+    is_changed = bool(visit.load(visit.program.import_path))
     for length in range(1, 1 if level else len(parts) + 1):  # Each package on the way runs too.
         prefix = ".".join(parts[:length])
-        for path in import_paths.meanings(project, visit.scope.path, prefix, is_path_changed=bool(changers)):
+        for path in import_paths.meanings(project, visit.scope.path, prefix, is_path_changed=is_changed):
             loaded = _load(visit, path)
             found |= loaded if prefix == name else NOTHING
     is_ours = not level and any(isinstance(each, Scope) for each in found)
-    if is_ours and any(import_paths.may_lead_outside(project, changer, name) for changer in changers):
+    if is_ours and any(import_paths.may_lead_outside(project, folders, name) for folders in added):
         visit.obligation.on_unknown(visit)
         found |= UNKNOWN
     return found

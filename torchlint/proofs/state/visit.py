@@ -123,7 +123,9 @@ class WholeProgram:
         self.compared = self.heap.make(Collection, "set", "compared")
         """All that is hashed, sorted or searched for. Any object's comparisons may get any of it."""
         self.import_path = self.heap.make(Collection, "list", "sys.path")
-        """Not empty if a module changes where imports are looked for."""
+        """The paths of the modules that change where imports are looked for."""
+        self.added_folders: list[list[str]] = []
+        """What each of their changes may add."""
         self.pickled: Value = NOTHING
         self.edited_calls: set[ast.Call] = set()
         self.edited_values: set[Value] = set()
