@@ -137,6 +137,15 @@ def test_a_folder_outside_the_project_may_have_a_module_of_the_same_name(tmp_pat
     assert is_proved(tmp_path / "repo", files) == is_safe
 
 
+@pytest.mark.parametrize(("folder", "is_safe"), [("../upstream", False), ("lib", True)])
+def test_the_last_of_many_changes_to_the_path_counts(tmp_path, folder, is_safe):
+    claims.write(tmp_path, {"upstream/model.py": FORCES})
+    folders = {f"helper_{number}": "lib" for number in range(20)} | {"last": folder}
+    files = {f"{name}.py": f"import sys\nsys.path.insert(0, {added!r})\n" for name, added in folders.items()}
+    files |= {"model.py": PLAIN, "lib/data.py": "", "train.py": f"import {', '.join(folders)}\n{TRAIN}"}
+    assert is_proved(tmp_path / "repo", files) == is_safe
+
+
 @pytest.mark.parametrize(("folder", "is_safe"), [("../upstream", False), ("/content/code", False), ("lib", True)])
 def test_a_notebook_may_move_out_of_the_project(tmp_path, folder, is_safe):
     claims.write(tmp_path, {"upstream/model.py": FORCES})

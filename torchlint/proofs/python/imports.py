@@ -10,7 +10,7 @@ from torchlint.project import nodes
 from torchlint.proofs import import_paths
 from torchlint.proofs.libraries import packages
 from torchlint.proofs.python import attributes, hidden_code, names
-from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Constant, Imported, Key, Object, Scope, Value
+from torchlint.proofs.state.objects import NOTHING, UNKNOWN, Collection, Imported, Key, Object, Scope, Value
 from torchlint.proofs.state.visit import Visit, WholeProgram
 from torchlint.tables import effects
 
@@ -29,7 +29,7 @@ def start_module(program: WholeProgram, path: str) -> Scope | None:
         if tree is not None:
             if import_paths.changes_path(program.project, path):
                 program.added_folders += import_paths.folders_added_by(program.project, path)
-                program.heap.add(program.import_path, Key.ALL, program.heap.make(Constant, path).alone)
+                program.heap.add(program.import_path, Key.ALL, program.heap.make(Collection, "list", path).alone)
             hidden = hidden_code.HiddenCode(program.project, path, tree)
             program.start(scope, scope, hidden.run_module, is_outside=False)
     return program.modules[path]

@@ -123,7 +123,7 @@ class WholeProgram:
         self.compared = self.heap.make(Collection, "set", "compared")
         """All that is hashed, sorted or searched for. Any object's comparisons may get any of it."""
         self.import_path = self.heap.make(Collection, "list", "sys.path")
-        """The paths of the modules that change where imports are looked for."""
+        """Grows with each module that changes where imports are looked for. Not by strings, which the heap merges."""
         self.added_folders: list[list[str]] = []
         """What each of their changes may add."""
         self.pickled: Value = NOTHING
